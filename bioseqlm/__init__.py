@@ -1,0 +1,57 @@
+"""Language models for DNA, RNA and protein.
+
+The names in `__all__` are the public interface. Every submodule is private and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bioseqlm.errors import BioseqlmError
+from bioseqlm.version import __version__
+
+if TYPE_CHECKING:
+    from bioseqlm.downstream.finetuning import finetune
+    from bioseqlm.downstream.prediction import predict, predict_file
+    from bioseqlm.inference.embedding import embed, embed_file
+    from bioseqlm.inference.embedding_file import open_embeddings
+    from bioseqlm.inference.evaluation import evaluate
+    from bioseqlm.models.loading import load
+    from bioseqlm.training.pretraining import pretrain
+
+__all__ = [
+    "BioseqlmError",
+    "__version__",
+    "embed",
+    "embed_file",
+    "evaluate",
+    "finetune",
+    "load",
+    "open_embeddings",
+    "predict",
+    "predict_file",
+    "pretrain",
+]
+
+# Imported on first use, so that `--help` and `open_embeddings` never wait for torch.
+_HOMES = {
+    "embed": "inference.embedding",
+    "embed_file": "inference.embedding",
+    "evaluate": "inference.evaluation",
+    "finetune": "downstream.finetuning",
+    "load": "models.loading",
+    "open_embeddings": "inference.embedding_file",
+    "predict": "downstream.prediction",
+    "predict_file": "downstream.prediction",
+    "pretrain": "training.pretraining",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'bioseqlm' has no attribute {name!r}")
+        return getattr(import_module(f"bioseqlm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

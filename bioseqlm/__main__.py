@@ -1,0 +1,3 @@
+from bioseqlm.cli.main import main
+
+main()

@@ -1,0 +1,74 @@
+"""Results appear whole or not at all, and replace existing ones only on request."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from bioseqlm.errors import BioseqlmError
+from bioseqlm.options import StrPath
+
+
+@contextmanager
+def staged_file(output: StrPath, force: bool, inputs: Iterable[StrPath] = ()) -> Iterator[Path]:
+    """Yield a path to write to, which becomes `output` when the block succeeds."""
+    target = Path(output).resolve()
+    if target.exists():
+        if not target.is_file():
+            raise BioseqlmError(f"{output} is a folder or a device. Give a file name for the output.")
+        if any(Path(source).exists() and target.samefile(source) for source in inputs):
+            raise BioseqlmError(f"{output} is also the input. Choose another name for the output.")
+        if not force:
+            raise BioseqlmError(f"{output} already exists. Choose another name, or replace it with --force.")
+    with _staging(target) as staged:
+        yield staged
+
+
+@contextmanager
+def staged_folder(output: StrPath, force: bool) -> Iterator[Path]:
+    """Yield an empty folder, whose files move into `output` when the block succeeds.
+
+    Files in `output` that the result has no namesake for are the user's, and stay.
+    """
+    target = Path(output).resolve()
+    if target.exists():
+        if not target.is_dir():
+            raise BioseqlmError(f"{output} is a file. Give a folder name for the output.")
+        if not force and any(target.iterdir()):
+            raise BioseqlmError(
+                f"{output} already exists. Choose another name, or replace the results in it with --force."
+            )
+    with _staging(target) as staged:
+        staged.mkdir()
+        yield staged
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def _staging(target: Path) -> Iterator[Path]:
+    # On the target's file system, so that the last step is a rename.
+    place = next(folder for folder in (target, *target.parents) if folder.exists())
+    if place == target and target.is_file():
+        place = target.parent
+    try:
+        scratch = TemporaryDirectory(prefix=".bioseqlm-partial-", dir=place)
+    except OSError as error:
+        raise BioseqlmError(f"Cannot write {target}: {error.strerror}. Choose another place.") from error
+    with scratch:
+        staged = Path(scratch.name, "result")
+        yield staged
+        _move(staged, target)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for entry in list(source.iterdir()):
+            _move(entry, target / entry.name)
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)

@@ -1,0 +1,1 @@
+"""Letters, files and tokens. Nothing here needs torch."""

@@ -1,0 +1,110 @@
+"""Records become a corpus: cleaned, checked against the alphabet, and every change reported."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bioseqlm.errors import BioseqlmError, check_choice, counted, first_few, shortened
+from bioseqlm.options import Alphabet
+from bioseqlm.progress import progress_bar
+from bioseqlm.sequences.alphabets import LETTERS, NAMES, guess_alphabet
+from bioseqlm.sequences.cleaning import clean
+from bioseqlm.sequences.corpus import Corpus, byte_counts, chunks, spool
+from bioseqlm.sequences.records import Record
+from bioseqlm.sequences.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    ids: list[str]
+    descriptions: list[str]
+    corpus: Corpus
+    skipped: list[int]  # the indices, among all records, of the empty ones
+
+
+def encode_records(
+    records: Iterable[Record], source: str, tokenizer: Tokenizer | None, alphabet: Alphabet | None
+) -> Sequences:
+    """Tokenise with a model's `tokenizer`, or with a new one. `alphabet` overrides the detection."""
+    if alphabet is not None:
+        check_choice("alphabet", alphabet, Alphabet)
+    ids: list[str] = []
+    descriptions: list[str] = []
+    empty: dict[int, str] = {}
+    removed: Counter[str] = Counter()
+
+    def cleaned_sequences() -> Iterator[bytes]:
+        with progress_bar(f"Reading {source}", None) as bar:
+            for index, record in enumerate(records):
+                try:
+                    letters, gaps, final_stops = clean(record.sequence)
+                except BioseqlmError as error:
+                    raise BioseqlmError(
+                        f"{source}, {record.place} ({shortened(record.id)!r}): {error}"
+                    ) from None
+                removed["gap"] += gaps
+                removed["final stop"] += final_stops
+                if letters:
+                    ids.append(record.id)
+                    descriptions.append(record.description)
+                    bar.update(len(letters))
+                    yield letters
+                else:
+                    empty[index] = record.id or record.place
+
+    flat, offsets = spool(cleaned_sequences())
+    if not ids:
+        raise BioseqlmError(f"{source} holds no sequence with a residue in it. Check the step that wrote it.")
+    letter_counts = byte_counts(flat)
+    tokenizer = _choose_tokenizer(alphabet or guess_alphabet(letter_counts), tokenizer, source)
+    for chunk in chunks(flat):
+        chunk[:] = tokenizer.table[chunk]
+
+    _report_changes(source, removed, letter_counts, tokenizer)
+    if empty:
+        log.warning(
+            "%s: skipped %s: %s.", source, counted(len(empty), "empty record"), first_few([*empty.values()])
+        )
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        log.warning(
+            "%s: repeated ids %s. Every record is kept; tell them apart by row.", source, first_few(repeated)
+        )
+    return Sequences(ids, descriptions, Corpus(tokenizer, flat, offsets), list(empty))
+
+
+def _choose_tokenizer(found: Alphabet | None, tokenizer: Tokenizer | None, source: str) -> Tokenizer:
+    if tokenizer is None:
+        if found is None:
+            raise BioseqlmError(
+                f"{source}: cannot tell DNA, RNA or protein from its letters. Give --alphabet."
+            )
+        return Tokenizer.for_alphabet(found)
+    if found is not None and (found == "protein") != (tokenizer.alphabet == "protein"):
+        expected = NAMES[tokenizer.alphabet]
+        raise BioseqlmError(
+            f"{source} holds {NAMES[found]}, but the model reads {expected}. "
+            f"If it really is {expected}, give --alphabet {tokenizer.alphabet}."
+        )
+    return tokenizer
+
+
+def _report_changes(
+    source: str, removed: Counter[str], letter_counts: np.ndarray, tokenizer: Tokenizer
+) -> None:
+    changes = [f"removed {counted(count, what)}" for what, count in removed.items() if count]
+    unknown = LETTERS[tokenizer.alphabet].unknown
+    foreign = [
+        code
+        for code in np.flatnonzero(letter_counts)
+        if tokenizer.table[code] == tokenizer.unknown_id and chr(code) != unknown
+    ]
+    if foreign:
+        total = int(letter_counts[foreign].sum())
+        changes.append(f"read {counted(total, 'letter')} ({' '.join(map(chr, foreign))}) as {unknown}")
+    if changes:
+        log.warning("%s: %s.", source, "; ".join(changes))

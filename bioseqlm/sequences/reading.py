@@ -1,0 +1,81 @@
+"""The way in for sequences: a FASTA file, a table, or strings."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from Bio.Seq import Seq
+
+from bioseqlm.errors import BioseqlmError, shortened
+from bioseqlm.options import Alphabet, StrPath
+from bioseqlm.sequences.corpus import Corpus
+from bioseqlm.sequences.encoding import Sequences, encode_records
+from bioseqlm.sequences.fasta import is_header, read_fasta
+from bioseqlm.sequences.records import Record
+from bioseqlm.sequences.tables import Table
+from bioseqlm.sequences.text import read_lines
+from bioseqlm.sequences.tokenizer import Tokenizer
+
+SequenceSource = StrPath | Iterable[str]
+
+_LINES_TO_FIND_FORMAT = 1000
+_TABLE_SUFFIXES = {".csv", ".tsv"}
+# Refused by name, since a FASTQ quality line can start with ">" and pass for a FASTA header.
+_OTHER_FORMATS = {"@": "FASTQ or SAM", "LOCUS ": "GenBank", "ID   ": "EMBL", "# STOCKHOLM": "Stockholm"}
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    alphabet: Alphabet | None = None
+    sequence_column: str | None = None
+    id_column: str | None = None
+
+
+def read_sequences(source: SequenceSource, tokenizer: Tokenizer | None, options: ReadingOptions) -> Sequences:
+    """Read, check and tokenise all of `source`, so that no mistake in it waits for the computing."""
+    if not isinstance(source, str | os.PathLike):
+        return _read_strings(list(source), tokenizer, options.alphabet)
+    name = os.fspath(source)
+    # Unlike Path.exists, this accepts a name as long as a protein.
+    if name.isalpha() and name.isupper() and not os.path.exists(name):  # noqa: PTH110
+        raise BioseqlmError(
+            f"{shortened(name)} does not exist. Check the path; in Python, a sequence goes in a list."
+        )
+    return encode_records(_read_records(name, options), name, tokenizer, options.alphabet)
+
+
+def _read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
+    lines = read_lines(path)
+    head = []
+    for line in lines:
+        head.append(line)
+        if is_header(line) or len(head) == _LINES_TO_FIND_FORMAT:
+            break
+    first_line = next((line for line in head if not line.isspace()), "")
+    for mark, name in _OTHER_FORMATS.items():
+        if first_line.startswith(mark):
+            raise BioseqlmError(f"{path} looks like {name}, which is not supported. Convert it to FASTA.")
+    # In a table, ids may have kept the ">" of the FASTA file that they came from.
+    is_table = len(head) > 1 and _TABLE_SUFFIXES.intersection(Path(path.lower()).suffixes)
+    if is_header(head[-1]) and not is_table:
+        yield from read_fasta(chain(head, lines), path)
+    else:
+        table = Table(chain(head, lines), path, options.sequence_column)
+        id_column = table.optional_column("id", options.id_column)
+        yield from (table.record(row, id_column) for row in table.rows())
+
+
+def _read_strings(strings: list[str], tokenizer: Tokenizer | None, alphabet: Alphabet | None) -> Sequences:
+    if not strings and tokenizer is not None:
+        return Sequences([], [], Corpus.of([], tokenizer), [])
+    for index, string in enumerate(strings):
+        if not isinstance(string, str | Seq):
+            raise BioseqlmError(f"sequences[{index}] is a {type(string).__name__}. Pass strings.")
+    records = (Record(str(index), "", str(string), f"item {index}") for index, string in enumerate(strings))
+    sequences = encode_records(records, "sequences", tokenizer, alphabet)
+    # Results are matched to a list by position, which skipping would shift.
+    if sequences.skipped:
+        raise BioseqlmError(f"sequences[{sequences.skipped[0]}] has no residues. Leave it out.")
+    return sequences
