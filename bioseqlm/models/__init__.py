@@ -1,0 +1,1 @@
+"""Language models made of the shared blocks, and where their weights come from."""

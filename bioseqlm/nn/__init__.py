@@ -1,0 +1,1 @@
+"""Transformer building blocks over packed, padding-free batches."""

@@ -1,0 +1,88 @@
+"""Multi-head attention over packed sequences."""
+
+from collections.abc import Callable
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bioseqlm.nn.batch import Layout
+from bioseqlm.nn.cache import Cache
+from bioseqlm.nn.config import StackConfig
+from bioseqlm.nn.linear import Linear
+from bioseqlm.nn.positions import rotate
+
+# From the distances key minus query [queries, keys] to what is added to the scores [heads, queries, keys].
+AttentionBias = Callable[[Tensor], Tensor]
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    query_layout: Layout,
+    key_layout: Layout,
+    *,
+    causal: bool = False,
+    bias: AttentionBias | None = None,
+) -> Tensor:
+    """Each sequence's queries attend to its own keys. All tensors are [tokens, heads, head_size].
+
+    With fewer queries than keys, as after a cache, the queries are the sequence's last tokens.
+    """
+    # Neighbours of equal length share a call.
+    shapes = zip(query_layout.lengths, key_layout.lengths, strict=True)
+    runs = [(len(list(run)), queries, keys) for (queries, keys), run in groupby(shapes)]
+    query_rows = [count * queries for count, queries, _ in runs]
+    key_rows = [count * keys for count, _, keys in runs]
+    parts = zip(query.split(query_rows), key.split(key_rows), value.split(key_rows), strict=True)
+
+    outputs = []
+    for (count, queries, keys), part in zip(runs, parts, strict=True):
+        q, k, v = (rows.unflatten(0, (count, -1)).transpose(1, 2) for rows in part)
+        mask = None
+        # torch's own causal mask would align a lone query with the first key.
+        if bias is not None or (causal and queries != keys):
+            mask = _score_mask(queries, keys, causal, bias, q)
+        output = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal and mask is None)
+        outputs.append(output.transpose(1, 2).flatten(0, 1))
+    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def _score_mask(queries: int, keys: int, causal: bool, bias: AttentionBias | None, like: Tensor) -> Tensor:
+    key_positions = torch.arange(keys, device=like.device)
+    distances = key_positions - key_positions[keys - queries :, None]
+    mask = like.new_zeros(distances.shape) if bias is None else bias(distances).to(like.dtype)[None]
+    return mask.masked_fill(distances > 0, -torch.inf) if causal else mask
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, config: StackConfig, causal: bool) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.causal = causal
+        self.qkv = Linear(config.width, 3 * config.width, config.bias)
+        self.output = Linear(config.width, config.width, config.bias)
+
+    def forward(self, x: Tensor, layout: Layout, rotation: Tensor, cache: Cache | None) -> Tensor:
+        query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(1)
+        query, key, key_layout = rotate(query, rotation), rotate(key, rotation), layout
+        if cache is not None:
+            history, key_layout = cache.extend(self, torch.stack([key, value], dim=1), layout)
+            key, value = history.unbind(1)
+        return self.output(attend(query, key, value, layout, key_layout, causal=self.causal).flatten(1))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query = Linear(config.width, config.width, config.bias)
+        self.key_value = Linear(config.width, 2 * config.width, config.bias)
+        self.output = Linear(config.width, config.width, config.bias)
+
+    def forward(self, x: Tensor, layout: Layout, source: Tensor, source_layout: Layout) -> Tensor:
+        query = self.query(x).unflatten(-1, (self.heads, -1))
+        key, value = self.key_value(source).unflatten(-1, (2, self.heads, -1)).unbind(1)
+        return self.output(attend(query, key, value, layout, source_layout).flatten(1))
