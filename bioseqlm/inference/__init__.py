@@ -1,0 +1,1 @@
+"""Running a trained model: embedding and evaluation, over one batching loop."""

@@ -1,0 +1,54 @@
+"""Where a model runs, and in which precision."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from bioseqlm.errors import BioseqlmError, check_choice
+from bioseqlm.options import Precision
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: Literal["fp32", "bf16"]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    def __str__(self) -> str:
+        return f"{self.precision} on {self.device}"
+
+
+def choose_runtime(device: str, precision: Precision) -> Runtime:
+    check_choice("precision", precision, Precision)
+    chosen = _choose_device(str(device))
+    if precision == "auto":
+        return Runtime(chosen, "fp32" if chosen.type == "cpu" else "bf16")
+    if precision == "bf16" and chosen.type == "cpu" and not _cpu_has_bf16():
+        log.warning("This CPU has no bf16 instructions, so bf16 will be slower than fp32.")
+    return Runtime(chosen, precision)
+
+
+def _choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpu = "cuda:0" if name == "cuda" else name
+    if gpu not in gpus:
+        raise BioseqlmError(
+            f"There is no device {name!r} here. Choose from: {', '.join(['auto', 'cpu', *gpus])}."
+        )
+    return torch.device(gpu)
+
+
+def _cpu_has_bf16() -> bool:
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
