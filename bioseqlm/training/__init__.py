@@ -1,0 +1,1 @@
+"""Training on Lightning: one loop, which an objective tells what to learn."""

@@ -1,0 +1,38 @@
+"""How to train, and for how long."""
+
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from bioseqlm.errors import counted
+from bioseqlm.settings import STRICT
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingConfig:
+    __pydantic_config__ = STRICT
+
+    batch_tokens: PositiveInt
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0.01
+    warmup_steps: PositiveInt = 50
+    gradient_clip: PositiveFloat = 1.0
+    # The run ends at whichever of these it reaches first.
+    max_steps: PositiveInt | None = None
+    max_minutes: PositiveFloat | None = None
+    max_epochs: PositiveFloat | None = None
+
+    def describe_limits(self) -> str:
+        """Such as "500 steps or 10 minutes"; empty if there is no limit."""
+        limits = {"step": self.max_steps, "minute": self.max_minutes, "epoch": self.max_epochs}
+        return " or ".join(counted(round(limit, 2), unit) for unit, limit in limits.items() if limit)
+
+    def progress(self, steps: int, minutes: float, epochs: float) -> float:
+        """The share of the run that is done; 1 or more when it is over."""
+        spent = ((steps, self.max_steps), (minutes, self.max_minutes), (epochs, self.max_epochs))
+        return max(done / limit for done, limit in spent if limit is not None)
+
+    def learning_rate_share(self, steps: int, progress: float) -> float:
+        """Warm up, hold, and fall to zero over the second half, whichever limit ends the run."""
+        warmup = max((steps + 1) / self.warmup_steps, progress / 0.1)
+        return max(0.0, min(warmup, 1.0, 2 * (1 - progress)))

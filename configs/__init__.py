@@ -1,0 +1,1 @@
+"""Pretraining presets. They are installed as `bioseqlm.configs`."""
