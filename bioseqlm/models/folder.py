@@ -21,7 +21,7 @@ def save_model(model: LanguageModel, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     config = {**MODEL_FORMAT.header(), "model": asdict(model.config), "tokenizer": asdict(model.tokenizer)}
     write_json(folder / CONFIG_FILE, config)
-    write_weights(model, folder / WEIGHTS_FILE)
+    write_weights(model.state_dict(), folder / WEIGHTS_FILE)
 
 
 def load_model_folder(folder: Path) -> LanguageModel:

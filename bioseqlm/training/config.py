@@ -1,6 +1,7 @@
 """How to train, and for how long."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -14,6 +15,7 @@ class TrainingConfig:
 
     batch_tokens: PositiveInt
     learning_rate: PositiveFloat
+    optimizer: Literal["adamw", "muon"] = "adamw"
     weight_decay: NonNegativeFloat = 0.01
     warmup_steps: PositiveInt = 50
     gradient_clip: PositiveFloat = 1.0

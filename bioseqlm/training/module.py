@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.training.config import TrainingConfig
 from bioseqlm.training.objectives import Objective, TrainingBatch
+from bioseqlm.training.optimizer import MuonAdamW
 
 
 @dataclass
@@ -43,16 +44,7 @@ class TrainingModule(LightningModule):
         self._started = time.monotonic()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        matrices = [parameter for parameter in self.parameters() if parameter.ndim > 1]
-        vectors = [parameter for parameter in self.parameters() if parameter.ndim <= 1]
-        groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
-        return torch.optim.AdamW(
-            groups,
-            self.config.learning_rate,
-            betas=(0.9, 0.98),
-            weight_decay=self.config.weight_decay,
-            foreach=True,
-        )
+        return MuonAdamW(self.model, self.config)
 
     def training_step(self, planned: tuple[TrainingBatch, float]) -> Tensor:
         batch, self.state.epochs = planned
