@@ -19,3 +19,5 @@ METHOD: Final = "auto"
 PRESET: Final = "tiny"
 SEED: Final = 0
 MINUTES: Final = 10.0
+FINETUNE_EPOCHS: Final = 10
+DEMO_MINUTES: Final = 3.0

@@ -156,7 +156,7 @@ def _fill(rows: Any, runner: Runner, corpus: Corpus, layers: Sequence[int], pool
         start = offsets[index] + first_row
         rows[start : start + len(block)] = block if len(layers) > 1 else block[:, 0]
 
-    for index in np.flatnonzero(~is_original):
+    for index in np.flatnonzero(~is_original).tolist():
         distance = offsets[index] - offsets[originals[index]]
         for start in range(offsets[index], offsets[index + 1], _ROWS_PER_COPY):
             stop = min(start + _ROWS_PER_COPY, offsets[index + 1])
@@ -168,7 +168,8 @@ def _resolve_layers(layers: int | Sequence[int] | None, model: LanguageModel) ->
     asked = np.atleast_1d(-1 if layers is None else layers).tolist()
     if not asked or not all(isinstance(layer, int) and -depth - 1 <= layer <= depth for layer in asked):
         raise BioseqlmError(
-            f"Cannot embed layers {asked} of {model.name}. Choose from 0 (the input) to {depth}, or -1 for the last."
+            f"Cannot embed layers {asked} of {model.name}. "
+            f"Choose from 0 (the input) to {depth}, or -1 for the last."
         )
     return [layer % (depth + 1) for layer in asked]
 

@@ -43,6 +43,13 @@ class Corpus:
     def select(self, indices: Iterable[int]) -> "Corpus":
         return Corpus.of((self[index] for index in indices), self.tokenizer)
 
+    def head(self, residues: int) -> "Corpus":
+        """The first `residues`; the last sequence among them may be cut short."""
+        tokens = self.tokens[:residues]
+        return Corpus(
+            self.tokenizer, tokens, np.append(self.offsets[self.offsets < len(tokens)], len(tokens))
+        )
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.offsets.tobytes())
         digest.update(self.tokens.data)

@@ -19,7 +19,8 @@ def is_header(line: str) -> bool:
 
 def read_fasta(lines: Iterable[str], source: str) -> Iterator[Record]:
     for number, (header, sequence) in enumerate(SimpleFastaParser(_body(lines, source)), start=1):
-        name, description, *_ = [*header.split(maxsplit=1), "", ""]
+        words: list[str] = header.split(maxsplit=1)
+        name, description, *_ = [*words, "", ""]
         yield Record(name, description, sequence, f"record {number}")
 
 

@@ -46,7 +46,24 @@ def read_sequences(source: SequenceSource, tokenizer: Tokenizer | None, options:
     return encode_records(_read_records(name, options), name, tokenizer, options.alphabet)
 
 
+def open_table(path: str, sequence_column: str | None) -> Table:
+    is_fasta, lines = _open(path)
+    if is_fasta:
+        raise BioseqlmError(f"{path} is a FASTA file. Give a table with a sequence and a label column.")
+    return Table(lines, path, sequence_column)
+
+
 def _read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
+    is_fasta, lines = _open(path)
+    if is_fasta:
+        return read_fasta(lines, path)
+    table = Table(lines, path, options.sequence_column)
+    id_column = table.optional_column("id", options.id_column)
+    return (table.record(row, id_column) for row in table.rows())
+
+
+def _open(path: str) -> tuple[bool, Iterator[str]]:
+    """Whether the file is FASTA, and all its lines. It is opened once, so it may be a pipe."""
     lines = read_lines(path)
     head = []
     for line in lines:
@@ -59,12 +76,7 @@ def _read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
             raise BioseqlmError(f"{path} looks like {name}, which is not supported. Convert it to FASTA.")
     # In a table, ids may have kept the ">" of the FASTA file that they came from.
     is_table = len(head) > 1 and _TABLE_SUFFIXES.intersection(Path(path.lower()).suffixes)
-    if is_header(head[-1]) and not is_table:
-        yield from read_fasta(chain(head, lines), path)
-    else:
-        table = Table(chain(head, lines), path, options.sequence_column)
-        id_column = table.optional_column("id", options.id_column)
-        yield from (table.record(row, id_column) for row in table.rows())
+    return is_header(head[-1]) and not is_table, chain(head, lines)
 
 
 def _read_strings(strings: list[str], tokenizer: Tokenizer | None, alphabet: Alphabet | None) -> Sequences:

@@ -1,0 +1,1 @@
+"""Property predictors: labelled tables in; a predictor and its scores beside baselines out."""

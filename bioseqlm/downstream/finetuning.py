@@ -1,0 +1,230 @@
+"""From a model and a labelled table to a saved predictor, scored beside baselines."""
+
+import logging
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import PositiveFloat, PositiveInt
+
+from bioseqlm import options
+from bioseqlm.downstream.baselines import score_baselines
+from bioseqlm.downstream.dataset import Dataset, LabelOptions, read_dataset
+from bioseqlm.downstream.full import VALIDATIONS, default_batch_tokens, default_learning_rate, fine_tune
+from bioseqlm.downstream.metrics import Scores, main_metric, rank
+from bioseqlm.downstream.predictor import Predictor
+from bioseqlm.downstream.probe import Features, embedding_features, fit_probe
+from bioseqlm.downstream.tasks import Labelled, Task
+from bioseqlm.errors import check_choice, check_seed, counted, first_few
+from bioseqlm.inference.runner import Runner
+from bioseqlm.inference.runtime import Runtime, choose_runtime
+from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.models.loading import ModelSource, as_model
+from bioseqlm.options import Alphabet, Method, Precision, StrPath, TaskName
+from bioseqlm.outputs import staged_folder, write_json
+from bioseqlm.sequences.reading import ReadingOptions
+from bioseqlm.settings import STRICT, parse_settings
+from bioseqlm.training.config import TrainingConfig
+
+log = logging.getLogger(__name__)
+
+_VALIDATION_SHARE = 0.2  # of the time, for all validations together
+_PROBE_SHARE = 0.6  # of the time left, to embed for a probe; fitting it takes the rest
+_TRAINING_COST = 4  # of a training pass, in embedding passes
+_TIMED_RESIDUES = 8192
+
+
+@dataclass(frozen=True)
+class Limits:
+    __pydantic_config__ = STRICT
+
+    max_minutes: PositiveFloat
+    max_epochs: PositiveInt
+    learning_rate: PositiveFloat | None
+
+
+def finetune(
+    model: ModelSource,
+    table: StrPath,
+    output: StrPath,
+    *,
+    method: Method = options.METHOD,
+    task: TaskName | None = None,
+    max_minutes: float = options.MINUTES,
+    max_epochs: int = options.FINETUNE_EPOCHS,
+    learning_rate: float | None = None,
+    seed: int = options.SEED,
+    precision: Precision = options.PRECISION,
+    device: str = options.DEVICE,
+    alphabet: Alphabet | None = None,
+    sequence_column: str | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    mask_column: str | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Train a predictor on a labelled table, and save it in the folder `output`.
+
+    Args:
+        model: A loaded model, or anything that `load` takes. It is not changed.
+        table: With the columns `sequence` and `label`, and optionally `id`, `split` and `mask`.
+        method: "probe" fits a linear head on frozen embeddings, and "full" trains every weight.
+            "auto" fits the probe, fine-tunes too if time allows, and keeps what validates better.
+        task: By default it is inferred from the labels.
+        max_minutes: The time to aim for. The whole test split is scored even if that takes longer.
+        max_epochs, learning_rate: For full fine-tuning. The default rate suits the model's width.
+        force: Replace the results in an existing folder.
+
+    Returns:
+        The scores of the predictor and the baselines, as also saved in metrics.json.
+    """
+    started = time.monotonic()
+    check_choice("method", method, Method)
+    if task is not None:
+        check_choice("task", task, TaskName)
+    check_seed(seed)
+    given = {"max_minutes": max_minutes, "max_epochs": max_epochs, "learning_rate": learning_rate}
+    limits = parse_settings(Limits, given, "finetune")
+    runtime = choose_runtime(device, precision)
+    with staged_folder(output, force) as folder:
+        model = as_model(model)
+        reading = ReadingOptions(alphabet, sequence_column, id_column)
+        labelling = LabelOptions(task, label_column, split_column, mask_column)
+        dataset = read_dataset(table, model.tokenizer, reading, labelling, seed)
+        _announce(dataset, model, runtime)
+
+        search = _Search(model, dataset, limits, runtime, seed, started)
+        baselines = score_baselines(dataset, search.valid, search.scored)
+        chosen = search.run(method)
+        predictor = search.predictors[chosen]
+        scores = predictor.score(search.scored, runtime)
+        metrics = {
+            "model": model.name,
+            "table": os.fspath(table),
+            "task": dataset.task.name,
+            "classes": list(dataset.task.classes),
+            "method": chosen,
+            "main_metric": main_metric(dataset.task),
+            "scored_on": "test" if len(dataset.test) else "valid",
+            "scores": scores,
+            "baselines": baselines,
+            "verdict": _verdict(dataset.task, scores, baselines),
+            "split": {
+                "origin": dataset.split_origin,
+                **{name: len(getattr(dataset, name)) for name in ("train", "valid", "test")},
+                "scored_sequences_also_in_train": search.scored.corpus.count_also_in(dataset.train.corpus),
+            },
+            "methods": search.reports,
+            "seed": seed,
+            "precision": runtime.precision,
+            "seconds": time.monotonic() - started,
+        }
+        predictor.save(folder)
+        write_json(folder / "metrics.json", metrics)
+    return metrics
+
+
+class _Search:
+    """Spends the time on the methods, and compares them on the same validation rows."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        dataset: Dataset,
+        limits: Limits,
+        runtime: Runtime,
+        seed: int,
+        started: float,
+    ) -> None:
+        self.model, self.limits, self.runtime, self.seed = model, limits, runtime, seed
+        self.task, self.train = dataset.task, dataset.train
+        self.predictors: dict[str, Predictor] = {}
+        self.reports: dict[str, dict[str, Any]] = {}
+        self.features = embedding_features(Runner(model, runtime), self.task.per_residue)
+        self.residues_per_second = _embedding_rate(self.features, self.train)
+
+        seconds = 60 * limits.max_minutes
+        affordable = self.residues_per_second * seconds * _VALIDATION_SHARE / VALIDATIONS
+        self.valid = dataset.valid.head(affordable, self.features.most_rows // 4)
+        self.scored = dataset.test if len(dataset.test) else dataset.valid
+        self.deadline = started + seconds - self.scored.residues / self.residues_per_second
+
+    def run(self, method: Method) -> str:
+        """Train what `method` asks for, and name the best."""
+        if method != "full":
+            self._probe()
+        one_pass = _TRAINING_COST * self.train.residues / self.residues_per_second
+        if method == "full" or (method == "auto" and one_pass < self._seconds_left()):
+            self._full()
+        elif method == "auto":
+            log.info("No time for full fine-tuning: one pass takes about %.1f minutes.", one_pass / 60)
+        return max(self.reports, key=lambda name: rank(self.task, self.reports[name]["validation"]))
+
+    def _probe(self) -> None:
+        affordable = self.residues_per_second * self._seconds_left() * _PROBE_SHARE
+        sample = self.train.head(affordable, self.features.most_rows)
+        share = sample.residues / self.train.residues
+        if share < 1:
+            log.info("Time and memory allow the probe a random %.3g%% of the training set.", 100 * share)
+        head, scores = fit_probe(self.task, self.features, sample, self.valid)
+        self._keep("probe", Predictor(self.model, self.task, head), scores, epochs=share)
+
+    def _full(self) -> None:
+        # A run that is already late still takes a step; the last validation follows it.
+        seconds = max(self._seconds_left() - self.valid.residues / self.residues_per_second, 1e-3)
+        config = TrainingConfig(
+            batch_tokens=default_batch_tokens(self.train),
+            learning_rate=self.limits.learning_rate or default_learning_rate(self.model),
+            max_minutes=seconds / 60,
+            max_epochs=self.limits.max_epochs,
+        )
+        log.info("Fine-tuning every weight for %s.", config.describe_limits())
+        predictor, scores, run = fine_tune(
+            self.model, self.task, self.train, self.valid, config, self.runtime, self.seed
+        )
+        self._keep(
+            "full", predictor, scores, epochs=run.epochs, steps=run.steps, learning_rate=config.learning_rate
+        )
+
+    def _keep(self, method: str, predictor: Predictor, scores: Scores, **details: float) -> None:
+        metric = main_metric(self.task)
+        log.info("Validation %s of the method %r: %.3f.", metric, method, scores[metric])
+        self.predictors[method] = predictor
+        self.reports[method] = {"validation": scores, "validation_sequences": len(self.valid), **details}
+
+    def _seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+def _embedding_rate(features: Features, data: Labelled) -> float:
+    sample = data.corpus.head(_TIMED_RESIDUES)
+    started = time.monotonic()
+    for _ in features.blocks(sample):
+        pass
+    return len(sample.tokens) / (time.monotonic() - started)
+
+
+def _announce(dataset: Dataset, model: LanguageModel, runtime: Runtime) -> None:
+    task = dataset.task
+    classes = f" into {first_few(task.classes)}" if task.classes else ""
+    log.info("Task: %s%s. If that is wrong, give --task.", task.name, classes)
+    log.info(
+        "Training %s on %s, with %s to validate and %s to test, in %s.",
+        model.name,
+        counted(len(dataset.train), "sequence"),
+        f"{len(dataset.valid):,}",
+        f"{len(dataset.test):,}",
+        runtime,
+    )
+
+
+def _verdict(task: Task, scores: Scores, baselines: dict[str, Scores]) -> str:
+    metric = main_metric(task)
+    best = max(baselines, key=lambda name: baselines[name][metric])
+    ours, theirs = scores[metric], baselines[best][metric]
+    standing = "is ahead of" if round(ours, 3) > round(theirs, 3) else "does not beat"
+    return (
+        f"The language model {standing} the best baseline, {best}: {metric} {ours:.3f} against {theirs:.3f}."
+    )
