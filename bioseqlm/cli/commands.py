@@ -1,0 +1,193 @@
+"""The commands. One whose parameters are its function's own hands them on as `locals()`."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import bioseqlm
+from bioseqlm import options
+from bioseqlm.cli import display
+from bioseqlm.cli import parameters as shared
+
+log = logging.getLogger(__name__)
+
+app = Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"bioseqlm {bioseqlm.__version__}")
+        raise Exit
+
+
+@app.callback(epilog="Example: bioseqlm embed esm2-8m proteins.fasta -o proteins.h5")
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Language models for DNA, RNA and protein: pretrain, embed, fine-tune."""
+
+
+@app.command(epilog="Example: bioseqlm demo -o my-demo")
+def demo(
+    output: shared.OutputFolder = Path("bioseqlm-demo"),
+    max_minutes: Annotated[float, Option(help="The time to aim for.")] = options.DEMO_MINUTES,
+    force: shared.Force = False,
+) -> None:
+    """Pretrain on a bundled genome, embed it, and learn to find its genes. Needs no network."""
+    from bioseqlm.demo.steps import run_demo
+
+    display.show_demo(run_demo(output, max_minutes, force), output)
+
+
+@app.command(
+    epilog="Example: bioseqlm pretrain genome.fasta.gz -o my-model --objective causal --max-minutes 5"
+)
+def pretrain(
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="FASTA files or tables, plain or compressed.")
+    ],
+    output: shared.OutputFolder,
+    config: Annotated[
+        str, Option(metavar="PRESET|FILE", help="tiny, small, base, or a YAML file.")
+    ] = options.PRESET,
+    objective: Annotated[
+        options.ObjectiveName | None,
+        Option(
+            help="masked (the presets' choice) trains an encoder, and causal a decoder.", case_sensitive=False
+        ),
+    ] = None,
+    valid: Annotated[
+        Path | None, Option(metavar="FILE", help="Sequences to measure on. By default, some are held out.")
+    ] = None,
+    max_steps: Annotated[int | None, Option(help="End after so many steps.")] = None,
+    max_minutes: Annotated[float | None, Option(help="End after so many minutes of training.")] = None,
+    seed: shared.Seed = options.SEED,
+    force: shared.Force = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    precision: shared.Precision = options.PRECISION,
+    device: shared.Device = options.DEVICE,
+) -> None:
+    """Train a new language model on your sequences."""
+    display.show_pretraining(bioseqlm.pretrain(**locals()))
+    log.info("Saved the model in %s.", output)
+
+
+@app.command(epilog="Example: bioseqlm evaluate my-model held-out.fasta --json")
+def evaluate(
+    model: shared.Model,
+    file: shared.File,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    precision: shared.Precision = options.PRECISION,
+    device: shared.Device = options.DEVICE,
+) -> None:
+    """Measure how well a model predicts residues, beside baselines."""
+    result = bioseqlm.evaluate(
+        model, file, alphabet=alphabet, sequence_column=sequence_column, precision=precision, device=device
+    )
+    if as_json:
+        print(json.dumps(result))
+    else:
+        display.show_evaluation(result)
+
+
+@app.command(
+    cls=shared.CommandWithLayers,
+    epilog="Example: bioseqlm embed esm2-8m proteins.fasta -o proteins.h5 --pool mean",
+)
+def embed(
+    model: shared.Model,
+    file: shared.File,
+    output: shared.OutputFile,
+    pool: Annotated[
+        options.Pool,
+        Option(help="none keeps a row per residue; the others, one per sequence.", case_sensitive=False),
+    ] = options.POOL,
+    layers: Annotated[
+        list[int] | None, Option(metavar="N...", help="From 0, the input, up. The default is -1, the last.")
+    ] = None,
+    force: shared.Force = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    id_column: shared.IdColumn = None,
+    precision: shared.Precision = options.PRECISION,
+    device: shared.Device = options.DEVICE,
+) -> None:
+    """Embed every residue or sequence into one HDF5 file."""
+    bioseqlm.embed_file(**locals())
+    log.info("Saved the embeddings in %s.", output)
+
+
+@app.command(epilog="Example: bioseqlm finetune esm2-8m stability.csv -o stability-predictor")
+def finetune(
+    model: shared.Model,
+    table: Annotated[
+        Path,
+        Argument(
+            metavar="TABLE", help="With the columns sequence and label; id, split and mask are optional."
+        ),
+    ],
+    output: shared.OutputFolder,
+    method: Annotated[
+        options.Method,
+        Option(
+            help="probe freezes the model, full trains it, and auto keeps the better.", case_sensitive=False
+        ),
+    ] = options.METHOD,
+    task: Annotated[
+        options.TaskName | None,
+        Option(
+            metavar="TASK",
+            help="classification or regression, with residue- before it for a label on each residue. "
+            "Inferred by default.",
+            case_sensitive=False,
+        ),
+    ] = None,
+    max_minutes: Annotated[float, Option(help="The time to aim for.")] = options.MINUTES,
+    max_epochs: Annotated[int, Option(help="The most passes of full fine-tuning.")] = options.FINETUNE_EPOCHS,
+    learning_rate: Annotated[
+        float | None, Option(help="For full fine-tuning. The default suits the model's width.")
+    ] = None,
+    seed: shared.Seed = options.SEED,
+    force: shared.Force = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    id_column: shared.IdColumn = None,
+    label_column: shared.LabelColumn = None,
+    split_column: shared.SplitColumn = None,
+    mask_column: shared.MaskColumn = None,
+    precision: shared.Precision = options.PRECISION,
+    device: shared.Device = options.DEVICE,
+) -> None:
+    """Train a predictor of classes or numbers, per sequence or per residue."""
+    display.show_finetuning(bioseqlm.finetune(**locals()))
+    log.info("Saved the predictor in %s.", output)
+
+
+@app.command(epilog="Example: bioseqlm predict stability-predictor new.fasta -o predictions.csv")
+def predict(
+    predictor: Annotated[Path, Argument(metavar="DIR", help="A folder that finetune wrote.")],
+    file: shared.File,
+    output: shared.OutputFile,
+    force: shared.Force = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    id_column: shared.IdColumn = None,
+    precision: shared.Precision = options.PRECISION,
+    device: shared.Device = options.DEVICE,
+) -> None:
+    """Apply a predictor to new sequences, and write a CSV file."""
+    bioseqlm.predict_file(**locals())
+    log.info("Saved the predictions in %s.", output)

@@ -1,0 +1,68 @@
+"""Arguments and options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from bioseqlm import options
+
+_INPUT = "Reading the input"
+_HARDWARE = "Hardware"
+
+
+def _column(role: str) -> Any:
+    return Option(metavar="NAME", help=f"A table's {role} column, if not '{role}'.", rich_help_panel=_INPUT)
+
+
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A model's folder, an ESM-2 hub name, or esm2-8m, esm2-35m, esm2-150m, esm2-650m, esm2-3b.",
+    ),
+]
+File = Annotated[Path, Argument(metavar="FILE", help="A FASTA file or a table, plain or compressed.")]
+OutputFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+Force = Annotated[bool, Option("--force", help="Replace existing results.")]
+Seed = Annotated[int, Option(help="Decides every random choice.")]
+Device = Annotated[
+    str, Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.", rich_help_panel=_HARDWARE)
+]
+Precision = Annotated[
+    options.Precision,
+    Option(help="auto is fp32 on a CPU and bf16 on a GPU.", case_sensitive=False, rich_help_panel=_HARDWARE),
+]
+Alphabet = Annotated[
+    options.Alphabet | None,
+    Option(
+        help="What the sequences are, whatever their letters suggest.",
+        case_sensitive=False,
+        rich_help_panel=_INPUT,
+    ),
+]
+SequenceColumn = Annotated[str | None, _column("sequence")]
+IdColumn = Annotated[str | None, _column("id")]
+LabelColumn = Annotated[str | None, _column("label")]
+SplitColumn = Annotated[str | None, _column("split")]
+MaskColumn = Annotated[str | None, _column("mask")]
+
+
+class CommandWithLayers(TyperCommand):
+    """Reads `--layers 0 3 -1` and `--layers 0,3,-1`; Typer alone wants the flag before each number."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        expanded: list[str] = []
+        listing = False
+        for argument in args:
+            if listing and re.fullmatch(r"-?\d+(,-?\d+)*,?", argument):
+                if expanded[-1] == "--layers":
+                    expanded.pop()
+                expanded += [f"--layers={number}" for number in argument.split(",") if number]
+            else:
+                expanded.append(argument)
+                listing = argument == "--layers"
+        return super().parse_args(ctx, expanded)
