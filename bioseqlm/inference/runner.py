@@ -11,7 +11,7 @@ from tqdm import tqdm
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.nn.batch import PackedBatch
-from bioseqlm.nn.linear import frozen_copy
+from bioseqlm.nn.frozen import frozen_copy
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.windows import Window, windows
 

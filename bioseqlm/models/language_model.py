@@ -13,7 +13,7 @@ from bioseqlm.models.config import ModelConfig
 from bioseqlm.nn.batch import PackedBatch
 from bioseqlm.nn.cache import Cache
 from bioseqlm.nn.linear import Linear
-from bioseqlm.nn.stack import Stack, norm
+from bioseqlm.nn.stack import Stack
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 
@@ -24,7 +24,7 @@ class TokenHead(nn.Module):
         super().__init__()
         dense = config.head == "dense"
         self.dense = Linear(config.width, config.width, config.bias, gelu=True) if dense else nn.Identity()
-        self.norm = norm(config) if dense else nn.Identity()
+        self.norm = nn.LayerNorm(config.width, config.norm_eps, bias=config.bias) if dense else nn.Identity()
         self.weight = None if config.tied_embeddings else _token_vectors(vocabulary_size, config.width, 0.02)
         self.bias = nn.Parameter(torch.zeros(vocabulary_size))
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 from bioseqlm.nn.batch import Layout
 from bioseqlm.nn.cache import Cache
 from bioseqlm.nn.config import StackConfig
+from bioseqlm.nn.kernels import LARGEST_HEAD, kernels_for
 from bioseqlm.nn.linear import Linear
 from bioseqlm.nn.positions import rotate
 
@@ -31,6 +32,42 @@ def attend(
 
     With fewer queries than keys, as after a cache, the queries are the sequence's last tokens.
     """
+    if bias is None and _suits_flash_attention(query):
+        return _attend_packed(query, key, value, query_layout, key_layout, causal)
+    return _attend_in_runs(query, key, value, query_layout, key_layout, causal, bias)
+
+
+def _suits_flash_attention(query: Tensor) -> bool:
+    if not query.is_cuda or query.dtype != torch.bfloat16:
+        return False
+    fits = query.shape[-1] % 8 == 0 and query.shape[-1] <= LARGEST_HEAD
+    is_built = torch.backends.cuda.is_flash_attention_available()
+    return fits and is_built and torch.cuda.get_device_capability(query.device) >= (8, 0)
+
+
+def _attend_packed(
+    query: Tensor, key: Tensor, value: Tensor, query_layout: Layout, key_layout: Layout, causal: bool
+) -> Tensor:
+    """One call for the whole batch."""
+    # Imported here, since it costs a CPU user a noticeable part of the start-up.
+    from torch.nn.attention.varlen import varlen_attn
+
+    boundaries = query_layout.boundaries, key_layout.boundaries
+    longest = max(query_layout.lengths), max(key_layout.lengths)
+    output = varlen_attn(query, key, value, *boundaries, *longest, window_size=(-1, 0 if causal else -1))
+    assert isinstance(output, Tensor)
+    return output
+
+
+def _attend_in_runs(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    query_layout: Layout,
+    key_layout: Layout,
+    causal: bool,
+    bias: AttentionBias | None,
+) -> Tensor:
     # Neighbours of equal length share a call.
     shapes = zip(query_layout.lengths, key_layout.lengths, strict=True)
     runs = [(len(list(run)), queries, keys) for (queries, keys), run in groupby(shapes)]
@@ -66,7 +103,10 @@ class SelfAttention(nn.Module):
         self.output = Linear(config.width, config.width, config.bias)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, cache: Cache | None) -> Tensor:
-        query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(1)
+        qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
+        if cache is None and qkv.shape[-1] <= LARGEST_HEAD and (kernels := kernels_for(qkv)):
+            return self.output(kernels.attend(qkv, rotation, layout, self.causal).flatten(1))
+        query, key, value = qkv.unbind(1)
         query, key, key_layout = rotate(query, rotation), rotate(key, rotation), layout
         if cache is not None:
             history, key_layout = cache.extend(self, torch.stack([key, value], dim=1), layout)

@@ -1,11 +1,17 @@
 """Sequences laid end to end. Every activation is [tokens, width]; there is no padding anywhere."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Like `Tensor.to`, but the host does not wait for the work that a GPU has queued."""
+    to_gpu = tensor.is_cpu and device.type == "cuda"
+    return tensor.pin_memory().to(device, non_blocking=True) if to_gpu else tensor.to(device)
 
 
 @dataclass(frozen=True)
@@ -15,16 +21,19 @@ class Layout:
     lengths: tuple[int, ...]  # on the host, so that splitting rows never waits for a GPU
     positions: Tensor  # [tokens] each token's position in its sequence
     owners: Tensor  # [tokens] the index of its sequence
+    boundaries: Tensor  # int32 [sequences + 1] the first row of each sequence, and the end
 
     @classmethod
     def of(cls, lengths: Sequence[int], first_positions: Sequence[int] | int = 0) -> "Layout":
         owners = np.repeat(np.arange(len(lengths)), lengths)
-        shifts = np.cumsum(lengths) - lengths - np.asarray(first_positions)
-        positions = np.arange(len(owners)) - shifts[owners]
-        return cls(tuple(lengths), torch.from_numpy(positions), torch.from_numpy(owners))
+        boundaries = np.cumsum([0, *lengths], dtype=np.int32)
+        positions = np.arange(len(owners)) - (boundaries[:-1] - np.asarray(first_positions))[owners]
+        return cls(tuple(lengths), *map(torch.from_numpy, (positions, owners, boundaries)))
 
     def to(self, device: torch.device) -> "Layout":
-        return replace(self, positions=self.positions.to(device), owners=self.owners.to(device))
+        return Layout(
+            self.lengths, *(send(x, device) for x in (self.positions, self.owners, self.boundaries))
+        )
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of `values` [tokens] over each token's own sequence: [tokens]."""
@@ -47,7 +56,7 @@ class PackedBatch:
         return cls(torch.from_numpy(tokens.astype(np.int64)), layout)
 
     def to(self, device: torch.device) -> "PackedBatch":
-        return PackedBatch(self.tokens.to(device), self.layout.to(device))
+        return PackedBatch(send(self.tokens, device), self.layout.to(device))
 
     def rows(self, residues: Sequence[np.ndarray], *, predicting: bool = False) -> Tensor:
         """The rows of the given residues of each sequence, counted from 0.
@@ -57,4 +66,4 @@ class PackedBatch:
         """
         firsts = np.cumsum(self.layout.lengths) - self.layout.lengths + (0 if predicting else 1)
         rows = np.concatenate([first + indices for first, indices in zip(firsts, residues, strict=True)])
-        return torch.from_numpy(rows).to(self.tokens.device)
+        return send(torch.from_numpy(rows), self.tokens.device)

@@ -1,14 +1,13 @@
 """Matrix products: the trainable layer, and its frozen twin for inference."""
 
-import copy
+import logging
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Model = TypeVar("Model", bound=nn.Module)
+log = logging.getLogger(__name__)
 
 
 class Linear(nn.Linear):
@@ -28,7 +27,7 @@ class FrozenLinear(nn.Module):
     def __init__(self, linear: Linear, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
         self.gelu = linear.gelu
-        self.onednn = device.type == "cpu" and onednn_is_usable(dtype)
+        self.onednn = device.type == "cpu" and onednn_is_usable(torch.float32) and onednn_is_usable(dtype)
         self.bias = None if linear.bias is None else linear.bias.detach().to(device, dtype)
         self.weight = linear.weight.detach().to(device, dtype)
         if self.onednn:
@@ -37,23 +36,6 @@ class FrozenLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         product = _onednn_linear if self.onednn else _plain_linear
         return product(x.to(self.weight.dtype), self.weight, self.bias, self.gelu)
-
-
-def frozen_copy(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
-    """A copy for inference whose matrix products run in `dtype`, and all else in fp32.
-
-    The caller's model keeps its mode, device and weights. Tensors that need no change are shared.
-    """
-    replacements: dict[int, object] = {}
-    for module in model.modules():
-        if isinstance(module, Linear):
-            replacements[id(module)] = FrozenLinear(module, device, dtype)
-            continue
-        for parameter in module.parameters(recurse=False):
-            replacements[id(parameter)] = nn.Parameter(parameter.detach().to(device, torch.float32), False)
-        for buffer in module.buffers(recurse=False):
-            replacements[id(buffer)] = buffer.to(device, torch.float32)
-    return copy.deepcopy(model, replacements).eval()
 
 
 @cache
@@ -65,6 +47,9 @@ def onednn_is_usable(dtype: torch.dtype) -> bool:
     try:
         _onednn_linear(ones, _onednn_weight(ones), ones[0], gelu=True)
     except (AttributeError, RuntimeError):
+        # Failing in bf16 alone means only that the CPU lacks the instructions.
+        if dtype == torch.float32:
+            log.warning("This torch lacks the oneDNN calls that we use, so inference may be slower.")
         return False
     return True
 

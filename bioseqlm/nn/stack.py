@@ -10,14 +10,13 @@ from bioseqlm.nn.cache import Cache
 from bioseqlm.nn.config import StackConfig
 from bioseqlm.nn.convolution import Convolution
 from bioseqlm.nn.linear import Linear
+from bioseqlm.nn.norm import AddNorm
 from bioseqlm.nn.positions import Rotary
 
 # What cross-attention reads: states [source tokens, width], and their layout.
 Source = tuple[Tensor, Layout]
-
-
-def norm(config: StackConfig) -> nn.Module:
-    return nn.LayerNorm(config.width, config.norm_eps, bias=config.bias)
+# The residual stream [tokens, width], and an update that the next norm will add to it.
+Stream = tuple[Tensor, Tensor | None]
 
 
 class FeedForward(nn.Module):
@@ -35,11 +34,12 @@ class Residual(nn.Module):
 
     def __init__(self, config: StackConfig, layer: nn.Module) -> None:
         super().__init__()
-        self.norm = norm(config)
+        self.norm = AddNorm(config, for_products=not isinstance(layer, Convolution))
         self.layer = layer
 
-    def forward(self, x: Tensor, *arguments: object) -> Tensor:
-        return x + self.layer(self.norm(x), *arguments)
+    def forward(self, stream: Stream, *arguments: object) -> Stream:
+        total, normalised = self.norm(*stream)
+        return total, self.layer(normalised, *arguments)
 
 
 class Block(nn.Module):
@@ -52,8 +52,8 @@ class Block(nn.Module):
         self.feedforward = Residual(config, FeedForward(config))
 
     def forward(
-        self, x: Tensor, layout: Layout, rotation: Tensor, source: Source | None, cache: Cache | None
-    ) -> Tensor:
+        self, x: Stream, layout: Layout, rotation: Tensor, source: Source | None, cache: Cache | None
+    ) -> Stream:
         if self.convolution is not None:
             x = self.convolution(x, layout, cache)
         x = self.attention(x, layout, rotation, cache)
@@ -68,7 +68,7 @@ class Stack(nn.Module):
         super().__init__()
         self.rotary = Rotary(config.head_size, config.rotary_base)
         self.blocks = nn.ModuleList(Block(config, causal, cross_attention) for _ in range(config.layers))
-        self.final_norm = norm(config)
+        self.final_norm = AddNorm(config, for_products=False)
 
     def forward(
         self,
@@ -84,8 +84,9 @@ class Stack(nn.Module):
         """
         rotation = self.rotary(layout.positions)
         states = {0: x}
+        stream: Stream = x, None
         for depth, block in zip(range(1, max(layers) + 1), self.blocks, strict=False):
-            x = block(x, layout, rotation, source, cache)
+            stream = total, update = block(stream, layout, rotation, source, cache)
             if depth in layers:
-                states[depth] = self.final_norm(x) if depth == len(self.blocks) else x
+                states[depth] = self.final_norm(*stream)[1] if depth == len(self.blocks) else total + update
         return [states[layer] for layer in layers]

@@ -1,0 +1,95 @@
+"""The compiled CPU kernels, for inference. Each has a torch twin, which runs wherever they cannot."""
+
+import ctypes
+import logging
+import os
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bioseqlm.errors import BioseqlmError, did_you_mean
+from bioseqlm.nn.batch import Layout
+
+log = logging.getLogger(__name__)
+
+LARGEST_HEAD = 256
+CHOICE_VARIABLE = "BIOSEQLM_KERNELS"
+
+
+class Kernels(NamedTuple):
+    module: ModuleType
+    instruction_set: str
+    openmp_entry: int  # the address of GOMP_parallel in the OpenMP runtime that torch uses
+
+    def attend(self, qkv: Tensor, rotation: Tensor, layout: Layout, causal: bool) -> Tensor:
+        """Rotary self-attention: from [tokens, 3, heads, head_size] to [tokens, heads, head_size]."""
+        output = qkv.new_empty(len(qkv), *qkv.shape[2:])
+        tensors = qkv, torch.view_as_real(rotation).flatten(1), layout.boundaries, output
+        self.module.attend(self._setting(), *map(_array, tensors), causal)
+        return output
+
+    def add_norm(
+        self,
+        stream: Tensor,
+        update: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        eps: float,
+        dtype: torch.dtype,
+    ) -> tuple[Tensor, Tensor]:
+        """The sum [tokens, width], and its normalised copy in `dtype`."""
+        total, normalised = stream.new_empty(stream.shape), stream.new_empty(stream.shape, dtype=dtype)
+        tensors = (
+            stream,
+            update,
+            weight,
+            torch.zeros_like(weight) if bias is None else bias,
+            total,
+            normalised,
+        )
+        self.module.add_norm(self._setting(), *map(_array, tensors), eps)
+        return total, normalised
+
+    def _setting(self) -> tuple[str, int, int]:
+        return self.instruction_set, self.openmp_entry, torch.get_num_threads()
+
+
+def kernels_for(x: Tensor) -> Kernels | None:
+    """The kernels, if they can take `x`. They record no gradients."""
+    suits = x.is_cpu and x.dtype in (torch.float32, torch.bfloat16) and torch.is_inference_mode_enabled()
+    return chosen_kernels() if suits else None
+
+
+@cache
+def chosen_kernels() -> Kernels | None:
+    """The fastest for this CPU, or those that the environment names."""
+    choice = os.environ.get(CHOICE_VARIABLE, "").lower()
+    if choice == "torch":
+        return None
+    try:
+        module = import_module("bioseqlm.nn._native")
+    except ImportError:
+        log.warning(
+            "The CPU kernels are not built, so inference is slower. Reinstall with GCC or Clang at hand."
+        )
+        return None
+    # Looked up through torch's own library, this is the very runtime that torch's threads belong to.
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if entry is None:
+        log.warning("This torch has no OpenMP threads for the CPU kernels to share, so inference is slower.")
+        return None
+    available = module.instruction_sets().split()
+    if choice and choice not in available:
+        suggestion = did_you_mean(choice, [*available, "torch"])
+        raise BioseqlmError(f"{CHOICE_VARIABLE} is {choice!r}, which this CPU cannot run. {suggestion}")
+    return Kernels(module, choice or available[0], ctypes.cast(entry, ctypes.c_void_p).value or 0)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    tensor = tensor.detach().contiguous()
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

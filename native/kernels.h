@@ -1,0 +1,52 @@
+// What the Python module and the kernels agree on. Nothing here knows Python or torch.
+#pragma once
+
+#include <cstdint>
+
+namespace bioseqlm {
+
+using Index = std::int64_t;
+using Word = std::uint32_t;  // one fp32 number, or two bf16 ones
+
+constexpr Index kLargestHead = 256;
+constexpr Index kMostTileRows = 8;  // keys and features are padded to whole tiles
+
+// Self-attention with rotary positions, over sequences laid end to end.
+struct AttentionJob {
+    const void* qkv;                 // [tokens, 3, heads, head_size]
+    const float* rotation;           // [tokens, head_size]: a cosine and a sine for each pair of features
+    const std::int32_t* boundaries;  // [sequences + 1]: the first row of each, and the end
+    void* output;                    // [tokens, heads, head_size]
+    Index heads, head_size;
+    bool bf16;  // of qkv and output; fp32 otherwise
+    bool causal;
+};
+
+// total = stream + update, and normalised = LayerNorm(total).
+struct NormJob {
+    const float* stream;  // [tokens, width], as are update, total and normalised
+    const void* update;
+    const float* weight;  // [width]
+    const float* bias;    // [width]
+    float* total;
+    void* normalised;
+    Index width;
+    float eps;
+    bool bf16_update, bf16_normalised;
+};
+
+// Each call is one thread's piece of a job.
+struct Kernels {
+    // `scratch` holds the head's keys and values: 2 * padded(length) * padded(head_size) words.
+    void (*attend)(const AttentionJob&, Index sequence, Index head, Word* scratch);
+    void (*add_norm)(const NormJob&, Index first_row, Index end_row);
+};
+
+static constexpr Index padded(Index count, Index multiple = kMostTileRows) {
+    return (count + multiple - 1) / multiple * multiple;
+}
+
+// kernels.cpp is compiled once for each of these. Off x86-64 there is only the first.
+extern const Kernels portable, avx2, avx512, avx512_bf16;
+
+}  // namespace bioseqlm
