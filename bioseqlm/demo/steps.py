@@ -40,7 +40,9 @@ def run_demo(output: Path, max_minutes: float, force: bool) -> dict[str, Any]:
 
         def learn_genes(start: LanguageModel, predictor: Path) -> dict[str, Any]:
             minutes = _FINETUNING_SHARE * max_minutes
-            return bioseqlm.finetune(start, inputs / "genes.csv", predictor, method="full", max_minutes=minutes)
+            return bioseqlm.finetune(
+                start, inputs / "genes.csv", predictor, method="full", max_minutes=minutes
+            )
 
         log.info("\nStep 3 of 3: learn to find genes, with the pretrained model and with an untrained one.")
         genes = learn_genes(model, folder / "gene-predictor")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -92,7 +93,9 @@ def _solutions(task: Task, rows: np.ndarray, targets: np.ndarray) -> Iterator[tu
     for penalty in _PENALTIES:
         weight = np.zeros((task.outputs, rows.shape[1]))
         if not task.classes:
-            ridge = Ridge(alpha=penalty).fit(rows, targets)
+            # A penalty too weak for fp32 does badly on validation, and is passed over there.
+            with warnings.catch_warnings(action="ignore", category=LinAlgWarning):
+                ridge = Ridge(alpha=penalty).fit(rows, targets)
             yield weight + ridge.coef_, np.array([ridge.intercept_], np.float64)
             continue
         # A class that this sample of the training rows lacks is as good as ruled out.

@@ -56,7 +56,7 @@ def check_is_esm2(config: dict[str, Any], name: str) -> None:
 
 
 def convert(config: dict[str, Any], tensors: dict[str, Tensor], name: str) -> LanguageModel:
-    theirs = {key.removeprefix("esm."): tensor for key, tensor in tensors.items()}
+    theirs = {_plain_name(key): tensor for key, tensor in tensors.items()}
     settings = {
         "layers": config.get("num_hidden_layers"),
         "width": config.get("hidden_size"),
@@ -82,6 +82,11 @@ def convert(config: dict[str, Any], tensors: dict[str, Tensor], name: str) -> La
         model = LanguageModel(ours, TOKENIZER, name)
     assign_weights(model, weights, name)
     return model
+
+
+def _plain_name(key: str) -> str:
+    # transformers 5 saves some norms under the names that they had in TensorFlow.
+    return key.removeprefix("esm.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 
 def _take_weights(theirs: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:

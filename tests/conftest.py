@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from support import PROTEIN, random_sequences, tiny_model, write_fasta
+
+import bioseqlm
+from bioseqlm.models.folder import save_model
+from bioseqlm.nn import _native
+from bioseqlm.nn.kernels import CHOICE_VARIABLE, chosen_kernels
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _seed_torch():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def esm2():
+    return bioseqlm.load("esm2-8m")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    save_model(tiny_model(), folder)
+    return folder
+
+
+@pytest.fixture
+def proteins(tmp_path):
+    return write_fasta(tmp_path / "proteins.fasta", random_sequences(PROTEIN, [12, 45, 7]))
+
+
+@pytest.fixture
+def choose_kernels(monkeypatch):
+    def choose(name):
+        monkeypatch.setenv(CHOICE_VARIABLE, name)
+        chosen_kernels.cache_clear()
+
+    yield choose
+    chosen_kernels.cache_clear()
+
+
+@pytest.fixture(params=_native.instruction_sets().split())
+def kernels(request, choose_kernels):
+    """Each instruction set that this CPU has, made the one in use."""
+    choose_kernels(request.param)
+    return chosen_kernels()

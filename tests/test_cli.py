@@ -1,0 +1,154 @@
+import gzip
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pandas as pd
+import pytest
+from support import PROTEIN, names_in, random_sequences, run_python, write_fasta
+
+import bioseqlm
+from bioseqlm.cli.main import main
+
+COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict"]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run the command line in this process. Gives the status, stdout and stderr."""
+    logger = logging.getLogger("bioseqlm")
+    monkeypatch.setattr(logger, "handlers", [])
+    on_termination = signal.getsignal(signal.SIGTERM)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["bioseqlm", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    yield run
+    signal.signal(signal.SIGTERM, on_termination)
+    logger.setLevel(logging.NOTSET)
+
+
+def test_the_whole_job(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sequences = random_sequences(PROTEIN, [40] * 30)
+    write_fasta(tmp_path / "in.fasta", sequences)
+    pd.DataFrame({"aa": sequences, "y": [text.count("K") / 7 for text in sequences]}).to_csv("table.csv")
+
+    status, out, _ = run("pretrain", "in.fasta", "-o", "model", "--max-steps", 2, "--objective", "causal")
+    assert (status, "unigram" in out) == (0, True)
+
+    status, out, _ = run("evaluate", "model", "in.fasta", "--json")
+    assert json.loads(out) == bioseqlm.evaluate("model", "in.fasta")
+
+    status, out, err = run("embed", "model", "--layers", 0, -1, "in.fasta", "-o", "out.h5", "--pool", "mean")
+    assert (status, out, "fp32 on cpu" in err) == (0, "", True)
+    with bioseqlm.open_embeddings("out.h5") as embeddings:
+        assert (len(embeddings), len(embeddings[0])) == (30, 2)
+
+    columns = ["--sequence-column", "aa", "--label-column", "y"]
+    status, out, _ = run("finetune", "model", "table.csv", "-o", "predictor", "--max-epochs", 1, *columns)
+    assert (status, "k-mers" in out) == (0, True)
+
+    assert run("predict", "predictor", "in.fasta", "-o", "out.csv")[0] == 0
+    assert pd.read_csv("out.csv")["id"].tolist() == [f"s{index}" for index in range(30)]
+
+
+def test_the_demo(run, tmp_path):
+    status, out, _ = run("demo", "-o", tmp_path / "demo", "--max-minutes", 0.1)
+    assert status == 0
+    assert all(baseline in out for baseline in ("unigram", "majority", "k-mers", "not pretrained"))
+    test = pd.read_csv(tmp_path / "demo" / "inputs" / "genes.csv").query("split == 'test'")
+    predictions = pd.read_csv(tmp_path / "demo" / "predictions.csv")
+    accuracy = (predictions["prediction"] == list("".join(test["label"]))).mean()
+    assert f"{accuracy:.3f}" in out
+
+
+@pytest.mark.parametrize("command", ["pretrain", "embed", "finetune"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "does not exist"),
+        (b"", "is empty"),
+        (bytes(range(256)), "binary"),
+        (gzip.compress(b"sequence,label\n" + b"MKTAYIAKQR,1\n" * 5000)[:-20], "truncated"),
+    ],
+    ids=["missing", "empty", "binary", "truncated"],
+)
+def test_a_bad_file_gets_one_message_and_leaves_nothing(run, model_folder, tmp_path, command, content, cause):
+    if content is not None:
+        (tmp_path / "input").write_bytes(content)
+    model = [] if command == "pretrain" else [model_folder]
+    status, out, err = run(command, *model, tmp_path / "input", "-o", tmp_path / "new" / "result")
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert str(tmp_path / "input") in err
+    assert cause in err
+    assert set(names_in(tmp_path)) <= {"input"}
+
+
+def test_results_are_replaced_only_with_force_and_inputs_never(run, model_folder, proteins, tmp_path):
+    output, fasta = tmp_path / "out.h5", proteins.read_text()
+    output.write_text("mine")
+    status, _, err = run("embed", model_folder, proteins, "-o", output)
+    assert (status, "--force" in err, output.read_text()) == (2, True, "mine")
+    assert run("embed", model_folder, proteins, "-o", output, "--force")[0] == 0
+    assert output.read_bytes().startswith(b"\x89HDF")
+    assert run("embed", model_folder, proteins, "-o", proteins, "--force")[0] == 2
+    assert proteins.read_text() == fasta
+
+
+def test_force_spares_the_users_other_files_in_a_folder(run, proteins, tmp_path):
+    assert run("pretrain", proteins, "-o", tmp_path, "--max-steps", 1)[0] == 2
+    assert run("pretrain", proteins, "-o", tmp_path, "--max-steps", 1, "--valid", proteins, "--force")[0] == 0
+    assert {"proteins.fasta", "model.safetensors"} <= set(names_in(tmp_path))
+
+
+class EmptyHub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(401)
+        self.send_header("X-Error-Code", "RepoNotFound")
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+
+@pytest.mark.parametrize(("reachable", "message"), [(True, "Unknown model"), (False, "Check the connection")])
+def test_trouble_with_the_hub_gets_one_message(proteins, tmp_path, reachable, message):
+    hub = HTTPServer(("127.0.0.1", 0), EmptyHub)
+    if reachable:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+    else:
+        hub.server_close()
+    environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "hub")}
+    command = [sys.executable, "-m", "bioseqlm", "embed", "lab/model", proteins, "-o", tmp_path / "out.h5"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if reachable:
+        hub.shutdown()
+        hub.server_close()
+    assert result.returncode == 2
+    assert message in result.stderr.splitlines()[-1]
+    assert len(result.stderr.splitlines()) <= 2  # the notice of the download, and the error
+    assert set(names_in(tmp_path)) <= {"hub", "proteins.fasta"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(run, command):
+    status, out, _ = run(command, "--help")
+    assert (status, f"Example: bioseqlm {command}" in out) == (0, True)
+
+
+def test_the_command_line_starts_without_the_heavy_imports():
+    code = "import sys, bioseqlm.cli.main; print(sorted({'torch', 'numpy', 'pandas'} & set(sys.modules)))"
+    assert run_python(code) == "[]"
+
+
+def test_every_public_name_resolves_and_is_documented():
+    assert all(getattr(bioseqlm, name).__doc__ for name in bioseqlm.__all__)

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import PROTEIN, random_sequences
+
+from bioseqlm import BioseqlmError
+from bioseqlm.downstream.dataset import LabelOptions, read_dataset
+from bioseqlm.downstream.labels import LabelCell, parse_labels
+from bioseqlm.sequences.reading import ReadingOptions
+from bioseqlm.sequences.tokenizer import Tokenizer
+
+NAN = np.nan
+
+
+def parse(labels, length=30, task=None, masks=None):
+    cells = [
+        LabelCell(label, mask, length, f"row {number}")
+        for number, (label, mask) in enumerate(zip(labels, masks or [""] * len(labels), strict=True), start=2)
+    ]
+    return parse_labels(cells, task)
+
+
+def dataset(tmp_path, header, rows):
+    (tmp_path / "table.csv").write_text("\n".join([header, *(",".join(row) for row in rows)]))
+    tokenizer = Tokenizer.for_alphabet("protein")
+    return read_dataset(tmp_path / "table.csv", tokenizer, ReadingOptions(), LabelOptions(), seed=0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "length", "per_residue", "classes", "targets"),
+    [
+        (["0", "1", "1.0", "NA"], 30, False, ("0", "1"), [0, 1, 1, NAN]),
+        (["yes", "no", "yes", "Yes", ""], 30, False, ("no", "yes"), [1, 0, 1, 1, NAN]),
+        (["0.5", "-1e2", "n/a"], 30, False, (), [0.5, -100, NAN]),
+        (["0,5", "1,250", "3"], 30, False, (), [0.5, 1.25, 3]),
+        (["17", "4", "250"], 30, False, (), [17, 4, 250]),
+        (["HHEC", "CCHH"], 4, True, ("C", "E", "H"), [2, 2, 1, 0, 0, 0, 2, 2]),
+        (["0011", "0100"], 4, True, ("0", "1"), [0, 0, 1, 1, 0, 1, 0, 0]),
+        (["0.5 1 2", "[3.5, nan, 4]"], 3, True, (), [0.5, 1, 2, 3.5, NAN, 4]),
+        (["positive", "negative"] * 4, 8, False, ("negative", "positive"), [1, 0] * 4),
+    ],
+)
+def test_the_task_is_inferred(labels, length, per_residue, classes, targets):
+    parsed = parse(labels, length)
+    assert (parsed.per_residue, parsed.classes) == (per_residue, classes)
+    assert_array_equal(parsed.targets, targets)
+
+
+def test_a_named_task_overrides_the_inference():
+    assert parse(["0", "1"], task="regression").classes == ()
+    assert parse(["17", "4", "250"], task="classification").classes == ("4", "17", "250")
+
+
+def test_masked_residues_have_no_target_and_add_no_class():
+    parsed = parse(["HXEC"], 4, masks=["1011"])
+    assert parsed.classes == ("C", "E", "H")
+    assert_array_equal(parsed.targets, [2, NAN, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("labels", "length", "message"),
+    [
+        (["0.5", "1.5", "high"], 30, "row 4: the label 'high' is not a plain"),
+        (["0.5", "1,250"], 30, "row 3: the comma"),
+        (["HHEC", "CCHH", "HEC"], 4, "row 4: the label has 3 values for 4 residues"),
+    ],
+)
+def test_a_bad_label_names_its_row(labels, length, message):
+    with pytest.raises(BioseqlmError, match=message):
+        parse(labels, length)
+
+
+def test_a_random_split_keeps_copies_together_and_labels_on_their_sequences(tmp_path):
+    sequences = random_sequences(PROTEIN, range(20, 60)) * 2
+    rows = [("", "1.5"), ("MKT", ""), *((text, f"{len(text)}.5") for text in sequences)]
+    data = dataset(tmp_path, "sequence,label", rows)
+    assert (len(data.train), len(data.valid), len(data.test)) == (64, 8, 8)
+    for part in (data.train, data.valid, data.test):
+        assert_array_equal(part.targets, part.corpus.lengths + 0.5)
+    assert data.test.corpus.count_also_in(data.train.corpus) == 0
+
+
+def test_a_tables_own_split_is_kept_and_only_training_defines_the_classes(tmp_path):
+    labels, splits = ["b", "c", "c", "a"], ["Train", "train", "dev", "TEST"]
+    data = dataset(tmp_path, "sequence,label,split", zip(["MKT"] * 4, labels, splits, strict=True))
+    assert data.task.classes == ("b", "c")
+    assert (data.valid.targets.tolist(), data.test.targets.tolist()) == ([1], [2])
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "message"),
+    [
+        ("sequence,labels", ["a"], "no column 'label'.*Did you mean 'labels'"),
+        ("sequence,label", ["a"], "every training label is the same"),
+        ("sequence,label", [""], "no label in any row"),
+        ("sequence,label,split", ["a", "holdout"], "row 2: the split is 'holdout'"),
+        ("sequence,label,split", ["a", "test"], "no labelled row in the train split"),
+    ],
+)
+def test_a_table_that_cannot_be_learned_is_refused(tmp_path, header, cells, message):
+    with pytest.raises(BioseqlmError, match=message):
+        dataset(tmp_path, header, [(text, *cells) for text in random_sequences(PROTEIN, [30] * 20)])

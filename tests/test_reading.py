@@ -1,0 +1,129 @@
+import bz2
+import gzip
+import json
+import lzma
+
+import pytest
+from support import DNA, PROTEIN, random_sequences, write_fasta
+
+from bioseqlm import BioseqlmError
+from bioseqlm.sequences.reading import ReadingOptions, read_sequences
+from bioseqlm.sequences.tokenizer import Tokenizer
+
+TOKENIZER = Tokenizer.for_alphabet("protein")
+FASTA = ">001 first one\nMKTAYIAKQR\nQISF\n>NA\nNA\n"
+RECORDS = [("001", "MKTAYIAKQRQISF"), ("NA", "NA")]
+
+
+def read(path, tokenizer=TOKENIZER, **options):
+    sequences = read_sequences(path, tokenizer, ReadingOptions(**options))
+    return list(zip(sequences.ids, map(sequences.corpus.tokenizer.decode, sequences.corpus), strict=True))
+
+
+def saved(tmp_path, content, name="input.txt"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FASTA,
+        FASTA.rstrip(),
+        FASTA.replace("\n", "\r\n"),
+        FASTA.replace("\n", "\r"),
+        FASTA.replace("\n", "\n\n"),
+        FASTA.replace("QISF", "; a comment\n# another\n 11 qi sf*"),
+        FASTA.replace(">NA", "\ufeff>NA"),
+        FASTA.replace(">NA", "  > NA"),
+        "\ufeff" + FASTA,
+        "My proteins, March\n\n" + FASTA,
+        "id,sequence\n001,MKTAYIAKQRQISF\nNA,NA\n",
+        "\ufeffID;Sequence;\r\n001;MKTAYIAKQRQISF;\r\n;;\r\nNA;NA;\r\n",
+        "My proteins\n\nnote\tsequence\tid\nx\tMKTAYIAKQRQISF\t001\n\tNA\tNA\n",
+        'id, sequence\n"001", "MKTAYIAKQR\nQISF"\nid, sequence\nNA, NA',
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
+    assert read(saved(tmp_path, text)) == RECORDS
+
+
+@pytest.mark.parametrize(("module", "suffix"), [(gzip, "gz"), (bz2, "bz2"), (lzma, "xz"), (gzip, "fasta")])
+def test_compressed_files(tmp_path, module, suffix):
+    assert read(saved(tmp_path, module.compress(FASTA.encode()), f"input.{suffix}")) == RECORDS
+
+
+def test_columns_can_be_named(tmp_path):
+    path = saved(tmp_path, "name,aa\n001,MKTAYIAKQRQISF\nNA,NA\n")
+    assert read(path, sequence_column="AA", id_column="name") == RECORDS
+    assert [name for name, _ in read(path, sequence_column="aa")] == ["row1", "row2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b" \n\n", "is empty"),
+        (bytes(range(256)), "binary"),
+        (FASTA.encode("utf-16"), "another encoding"),
+        (gzip.compress((FASTA * 100).encode())[:-12], "truncated"),
+        (b">a\n>b\n", "no sequence with a residue"),
+        (b"MKTAYIAK\n", "neither a FASTA header"),
+        (b">a\nMKT\n>b\nMK>c\nT\n", r"record 2 \('b'\).*own line"),
+        (b"@read\nACGT\n+\n>III\n", "FASTQ"),
+        (b"id,sequence\na,MKT\nb\n", "row 3: 1 cell under a header of 2"),
+        (b"id,sequence,sequence\na,MKT,GSH\n", "several columns"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, content, message):
+    with pytest.raises(BioseqlmError, match=f"input.txt.*{message}"):
+        read(saved(tmp_path, content))
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(BioseqlmError, match="absent does not exist"):
+        read(tmp_path / "absent")
+    with pytest.raises(BioseqlmError, match="Is a directory"):
+        read(tmp_path)
+
+
+def test_every_change_is_reported(tmp_path, caplog):
+    records = read(saved(tmp_path, ">a\nMK--T*\n>hollow\n>a\nM*K?\n"))
+    assert records == [("a", "MKT"), ("a", "MXKX")]
+    for report in ("removed 2 gaps", "1 final stop", "2 letters (* ?) as X", "'hollow'", "repeated ids 'a'"):
+        assert report in caplog.text
+
+
+@pytest.mark.parametrize(("letters", "model_reads"), [(DNA, "protein"), (PROTEIN, "dna")])
+def test_the_wrong_molecule_is_refused_unless_overridden(tmp_path, letters, model_reads):
+    path = write_fasta(tmp_path / "input.fasta", random_sequences(letters, [60]))
+    tokenizer = Tokenizer.for_alphabet(model_reads)
+    with pytest.raises(BioseqlmError, match=f"--alphabet {model_reads}"):
+        read(path, tokenizer)
+    assert len(read(path, tokenizer, alphabet=model_reads)[0][1]) == 60
+
+
+def test_the_molecule_is_judged_per_file(tmp_path):
+    sequences = ["GATTACA" * 6, *random_sequences(PROTEIN, [200])]
+    assert [text for _, text in read(write_fasta(tmp_path / "input.fasta", sequences))] == sequences
+
+
+@pytest.mark.parametrize(
+    ("sequences", "message"),
+    [(["MKT", ""], r"sequences\[1\] has no residues"), (["MKT", None], "NoneType"), ("MKT", "in a list")],
+)
+def test_mistakes_in_a_list_of_strings(sequences, message):
+    with pytest.raises(BioseqlmError, match=message):
+        read(sequences)
+
+
+def test_public_fasta_files(data):
+    expected = json.loads((data / "formats" / "expected.json").read_text())
+    fasta = [name for name in expected if not any(kind in name for kind in ("fastq", ".gb", ".seed"))]
+    assert len(fasta) >= 9
+    for name in fasta:
+        sequences = read_sequences(data / "formats" / name, None, ReadingOptions())
+        corpus = sequences.corpus
+        found = {"alphabet": corpus.tokenizer.alphabet, "ids": sequences.ids, "lengths": list(corpus.lengths)}
+        assert found == expected[name], name
