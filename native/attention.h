@@ -138,7 +138,7 @@ class Head {
         for (Index offset = 0; offset < keys; offset += kRows) {
             const Index key = first_key + offset;
             Floats sums[kRows][kVectors] = {};
-            multiply(sums, keys_ + key * words, words, 1, tile.queries, words);
+            multiply<Products>(sums, keys_ + key * words, words, 1, tile.queries, words);
             if (key + kRows > visible_to_all) {
                 UNROLLED for (int r = 0; r < kRows; ++r) {
                     UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -179,7 +179,7 @@ class Head {
         const Index stride = padded(size_), steps = padded(keys, kDepth) / kDepth;
         for (Index i = 0; i < size_; i += kRows) {
             Floats sums[kRows][kVectors] = {};
-            multiply(sums, values_ + first_key / kDepth * stride + i, 1, stride, tile.weights, steps);
+            multiply<Products>(sums, values_ + first_key / kDepth * stride + i, 1, stride, tile.weights, steps);
             UNROLLED for (int r = 0; r < kRows; ++r) {
                 UNROLLED for (int v = 0; v < kVectors; ++v) {
                     tile.outputs[i + r][v] = tile.outputs[i + r][v] * fade[v] + sums[r][v];
@@ -197,20 +197,6 @@ class Head {
         for (Index lane = 0; lane < queries; ++lane) {
             Number* output = output_ + (first_query + lane) * width_;
             for (Index i = 0; i < size_; ++i) store(output[i], tile.outputs[i][lane / kLanes][lane % kLanes]);
-        }
-    }
-
-    // The inner loop of both products: sums[r][v] += words[r, step] * vectors[step][v], for every step.
-    template <int kVectors>
-    static ALWAYS_INLINE void multiply(Floats (&sums)[kRows][kVectors], const Word* words, Index row_stride,
-                                       Index step_stride, const Words (*vectors)[kVectors], Index steps) {
-        for (Index step = 0; step < steps; ++step) {
-            UNROLLED for (int r = 0; r < kRows; ++r) {
-                const Words word = Words{} + words[r * row_stride + step * step_stride];
-                UNROLLED for (int v = 0; v < kVectors; ++v) {
-                    sums[r][v] = Products::add_products(sums[r][v], word, vectors[step][v]);
-                }
-            }
         }
     }
 

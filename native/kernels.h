@@ -10,6 +10,7 @@ using Word = std::uint32_t;  // one fp32 number, or two bf16 ones
 
 constexpr Index kLargestHead = 256;
 constexpr Index kMostTileRows = 8;  // keys and features are padded to whole tiles
+constexpr Index kPanelWidth = 16;
 
 // Self-attention with rotary positions, over sequences laid end to end.
 struct AttentionJob {
@@ -35,11 +36,23 @@ struct NormJob {
     bool bf16_update, bf16_normalised;
 };
 
+// output = x * weight^T + bias, and then GELU if asked.
+struct LinearJob {
+    const float* x;       // [tokens, inputs]
+    const float* panels;  // the weight, as [outputs / kPanelWidth, inputs, kPanelWidth]
+    const float* bias;    // [outputs]
+    float* output;        // [tokens, outputs]
+    Index inputs, outputs;
+    bool gelu;
+};
+
 // Each call is one thread's piece of a job.
 struct Kernels {
     // `scratch` holds the head's keys and values: 2 * padded(length) * padded(head_size) words.
     void (*attend)(const AttentionJob&, Index sequence, Index head, Word* scratch);
     void (*add_norm)(const NormJob&, Index first_row, Index end_row);
+    // Null except for AVX2, the one instruction set on which it was measured to beat torch.
+    void (*linear)(const LinearJob&, Index first_row, Index end_row, Index first_column, Index end_column);
 };
 
 static constexpr Index padded(Index count, Index multiple = kMostTileRows) {

@@ -22,14 +22,15 @@ void require(bool holds, const std::string& message) {
 }
 
 struct InstructionSet {
-    const char* name;
+    std::string name;
     const Kernels* kernels;
 };
 
 // Those that this CPU can run, the fastest first.
-std::vector<InstructionSet> instruction_sets() {
+const std::vector<InstructionSet> kInstructionSets = [] {
     std::vector<InstructionSet> sets;
 #if defined(WITH_X86_KERNELS)
+    __builtin_cpu_init();
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
@@ -39,14 +40,7 @@ std::vector<InstructionSet> instruction_sets() {
 #endif
     sets.push_back({"portable", &portable});
     return sets;
-}
-
-const Kernels& kernels_named(const std::string& name) {
-    for (const InstructionSet& set : instruction_sets()) {
-        if (name == set.name) return *set.kernels;
-    }
-    throw std::invalid_argument("this CPU has no instruction set " + name);
-}
+}();
 
 // A contiguous array of a known type and shape, held for the length of a call.
 class Array {
@@ -77,10 +71,24 @@ class Array {
     std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held_{nullptr, PyBuffer_Release};
 };
 
-// The threads of torch's own OpenMP runtime. A second pool would spin against them between calls.
-struct Pool {
+// What every call starts with: which kernels to run, and on which threads. They are those of torch's own
+// OpenMP runtime, since a second pool would spin against them between calls.
+struct Setting {
+    const Kernels* kernels = nullptr;
     unsigned long long address;  // of that runtime's GOMP_parallel; with 0, the caller works alone
     int threads;
+
+    static int parse(PyObject* tuple, void* place) {
+        Setting& setting = *static_cast<Setting*>(place);
+        const char* name;
+        if (!PyArg_Parse(tuple, "(sKi)", &name, &setting.address, &setting.threads)) return 0;
+        for (const InstructionSet& set : kInstructionSets) {
+            if (set.name == name) setting.kernels = set.kernels;
+        }
+        if (setting.kernels && setting.threads > 0) return 1;
+        PyErr_SetString(PyExc_ValueError, "there is no such instruction set here, or no thread");
+        return 0;
+    }
 
     // Calls work(task, thread) for every task. Each thread takes the next one that is free.
     template <class Work>
@@ -103,16 +111,13 @@ struct Pool {
 };
 
 PyObject* attend(PyObject* arguments) {
-    const char* set;
-    Pool pool;
+    Setting setting;
     PyObject* objects[4];
     int causal;
-    if (!PyArg_ParseTuple(arguments, "(sKi)OOOOp", &set, &pool.address, &pool.threads, objects, objects + 1,
+    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1,
                           objects + 2, objects + 3, &causal)) {
         return nullptr;
     }
-    const Kernels& kernels = kernels_named(set);
-    require(pool.threads > 0, "there must be a thread");
     const Array qkv(objects[0], "qkv", "fh", {Array::kAny, 3, Array::kAny, Array::kAny});
     const Index tokens = qkv.size(0), heads = qkv.size(2), size = qkv.size(3);
     require(size > 0 && size % 2 == 0 && size <= kLargestHead, "the head size is odd or too large");
@@ -128,25 +133,22 @@ PyObject* attend(PyObject* arguments) {
     for (Index i = 0; i < sequences; ++i) longest = std::max<Index>(longest, rows[i + 1] - rows[i]);
 
     const Index words = 2 * padded(longest) * padded(size);
-    const std::unique_ptr<Word[]> scratch(new Word[pool.threads * words]);
+    const std::unique_ptr<Word[]> scratch(new Word[setting.threads * words]);
     const AttentionJob job{qkv.data(), rotation.data<float>(), rows, output.data(), heads, size, qkv.is_bf16(), causal != 0};
-    pool.run(sequences * heads, [&](Index task, Index thread) {
-        kernels.attend(job, task / heads, task % heads, scratch.get() + thread * words);
+    setting.run(sequences * heads, [&](Index task, Index thread) {
+        setting.kernels->attend(job, task / heads, task % heads, scratch.get() + thread * words);
     });
     return Py_BuildValue("");
 }
 
 PyObject* add_norm(PyObject* arguments) {
-    const char* set;
-    Pool pool;
+    Setting setting;
     PyObject* objects[6];
     float eps;
-    if (!PyArg_ParseTuple(arguments, "(sKi)OOOOOOf", &set, &pool.address, &pool.threads, objects, objects + 1,
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOf", Setting::parse, &setting, objects, objects + 1,
                           objects + 2, objects + 3, objects + 4, objects + 5, &eps)) {
         return nullptr;
     }
-    const Kernels& kernels = kernels_named(set);
-    require(pool.threads > 0, "there must be a thread");
     const Array stream(objects[0], "stream", "f", {Array::kAny, Array::kAny});
     const Index tokens = stream.size(0), width = stream.size(1);
     const Array update(objects[1], "update", "fh", {tokens, width});
@@ -158,15 +160,41 @@ PyObject* add_norm(PyObject* arguments) {
     const NormJob job{stream.data<float>(), update.data(), weight.data<float>(), bias.data<float>(),
                       total.data<float>(), normalised.data(), width, eps, update.is_bf16(), normalised.is_bf16()};
     constexpr Index kRowsPerTask = 64;
-    pool.run(padded(tokens, kRowsPerTask) / kRowsPerTask, [&](Index task, Index) {
-        kernels.add_norm(job, task * kRowsPerTask, std::min(tokens, (task + 1) * kRowsPerTask));
+    setting.run(padded(tokens, kRowsPerTask) / kRowsPerTask, [&](Index task, Index) {
+        setting.kernels->add_norm(job, task * kRowsPerTask, std::min(tokens, (task + 1) * kRowsPerTask));
+    });
+    return Py_BuildValue("");
+}
+
+PyObject* linear(PyObject* arguments) {
+    Setting setting;
+    PyObject* objects[4];
+    int gelu;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1,
+                          objects + 2, objects + 3, &gelu)) {
+        return nullptr;
+    }
+    require(setting.kernels->linear, "this instruction set has no linear layer");
+    const Array x(objects[0], "x", "f", {Array::kAny, Array::kAny});
+    const Index tokens = x.size(0), inputs = x.size(1);
+    const Array panels(objects[1], "panels", "f", {Array::kAny, inputs, kPanelWidth});
+    const Index outputs = panels.size(0) * kPanelWidth;
+    const Array bias(objects[2], "bias", "f", {outputs});
+    const Array output(objects[3], "output", "f", {tokens, outputs}, Array::kWrite);
+
+    const LinearJob job{x.data<float>(), panels.data<float>(), bias.data<float>(), output.data<float>(), inputs, outputs, gelu != 0};
+    constexpr Index kRowsPerTask = 96, kColumnsPerTask = 320;  // whole tiles and panels
+    const Index across = padded(outputs, kColumnsPerTask) / kColumnsPerTask;
+    setting.run(padded(tokens, kRowsPerTask) / kRowsPerTask * across, [&](Index task, Index) {
+        const Index row = task / across * kRowsPerTask, column = task % across * kColumnsPerTask;
+        setting.kernels->linear(job, row, std::min(tokens, row + kRowsPerTask), column, std::min(outputs, column + kColumnsPerTask));
     });
     return Py_BuildValue("");
 }
 
 PyObject* instruction_set_names(PyObject*) {
     std::string names;
-    for (const InstructionSet& set : instruction_sets()) names += std::string(set.name) + " ";
+    for (const InstructionSet& set : kInstructionSets) names += set.name + " ";
     return PyUnicode_FromString(names.c_str());
 }
 
@@ -186,6 +214,7 @@ PyObject* guarded(PyObject*, PyObject* arguments) {
 PyMethodDef methods[] = {
     {"attend", guarded<attend>, METH_VARARGS, "attend(setting, qkv, rotation, boundaries, output, causal)"},
     {"add_norm", guarded<add_norm>, METH_VARARGS, "add_norm(setting, stream, update, weight, bias, total, normalised, eps)"},
+    {"linear", guarded<linear>, METH_VARARGS, "linear(setting, x, panels, bias, output, gelu)"},
     {"instruction_sets", guarded<instruction_set_names>, METH_NOARGS, "Names between spaces, the fastest first."},
     {},
 };

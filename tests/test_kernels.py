@@ -18,8 +18,9 @@ from bioseqlm.nn import _native
 from bioseqlm.nn.attention import attend
 from bioseqlm.nn.batch import Layout
 from bioseqlm.nn.kernels import chosen_kernels
-from bioseqlm.nn.linear import onednn_is_usable
+from bioseqlm.nn.linear import Linear
 from bioseqlm.nn.positions import Rotary, rotate
+from bioseqlm.nn.products import FrozenLinear, onednn_is_usable
 
 SEQUENCES = random_sequences(PROTEIN, [1, 20, 300])
 # Around the edges of every tile and block.
@@ -86,6 +87,41 @@ def test_add_norm(kernels, dtype, output_dtype, tokens, width):
     assert_close(normalised.double(), expected, atol=5e-5, rtol=0 if output_dtype == torch.float32 else 2**-8)
 
 
+@pytest.fixture
+def with_avx512(monkeypatch):
+    """Leads to oneDNN, which itself runs on any CPU."""
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    onednn_is_usable.cache_clear()
+    yield
+    onednn_is_usable.cache_clear()
+
+
+@both_types
+@given(
+    tokens=st.integers(0, 14) | st.sampled_from([95, 96, 97, 200]),
+    inputs=st.sampled_from([1, 7, 320, 640, 641, 1300]),
+    outputs=st.sampled_from([1, 15, 16, 17, 320, 330]),
+    bias=st.booleans(),
+    gelu=st.booleans(),
+)
+def test_a_frozen_linear_layer(kernels, with_avx512, dtype, tokens, inputs, outputs, bias, gelu):
+    torch.manual_seed(tokens)
+    linear, x = Linear(inputs, outputs, bias, gelu).to(dtype), 4 * torch.randn(tokens, inputs).to(dtype)
+    with torch.inference_mode():
+        output = FrozenLinear(linear, torch.device("cpu"), dtype)(x)
+    assert output.dtype == dtype
+    tolerance = 2e-5 if dtype == torch.float32 else 1e-2
+    assert_close(output.double(), linear.double()(x.double()), atol=tolerance, rtol=tolerance)
+
+
+def test_gelu_is_the_erf_form_at_every_size(kernels):
+    linear = Linear(1, 1, bias=False, gelu=True)
+    torch.nn.init.ones_(linear.weight)
+    x = torch.cat([torch.linspace(-8, 8, 4001), torch.tensor([-1e30, 1e30, torch.nan])])[:, None]
+    output = FrozenLinear(linear, torch.device("cpu"), torch.float32)(x)
+    assert_close(output.double(), torch.nn.functional.gelu(x.double()), atol=1e-6, rtol=2e-7, equal_nan=True)
+
+
 def test_the_number_of_threads_changes_no_bit(kernels):
     case, threads = attention_case([70, 5, 130], 16), torch.get_num_threads()
     expected = kernels.attend(*case, False)
@@ -107,7 +143,7 @@ def read_only(array):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("setting", ("sse9", 0, 1), "no instruction set"),
+        ("setting", ("sse9", 0, 1), "no such instruction set"),
         ("setting", ("portable", 0, 0), "thread"),
         ("qkv", np.zeros((5, 3, 2, 4)), "qkv has the wrong type"),
         ("qkv", np.zeros((5, 2, 2, 4), "f"), "qkv has the wrong shape"),
@@ -165,13 +201,11 @@ def test_without_the_compiled_module_torch_runs_with_one_notice(choose_kernels, 
     assert caplog.text.count("kernels are not built") == 1
 
 
-def test_without_onednn_torch_runs_with_one_notice(monkeypatch, caplog, request):
-    if not onednn_is_usable(torch.float32):
-        pytest.skip("oneDNN is not used on this CPU")
+def test_without_onednn_torch_runs_with_one_notice(choose_kernels, monkeypatch, caplog, with_avx512):
+    choose_kernels("torch")
     expected = bioseqlm.embed(tiny_model(), SEQUENCES, pool="mean")
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     onednn_is_usable.cache_clear()
-    request.addfinalizer(onednn_is_usable.cache_clear)
     for _ in range(2):
         assert_allclose(bioseqlm.embed(tiny_model(), SEQUENCES, pool="mean"), expected, atol=1e-5)
     assert caplog.text.count("oneDNN") == 1

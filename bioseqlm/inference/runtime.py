@@ -31,7 +31,7 @@ def choose_runtime(device: str, precision: Precision) -> Runtime:
     if precision == "auto":
         return Runtime(chosen, "fp32" if chosen.type == "cpu" else "bf16")
     if precision == "bf16" and chosen.type == "cpu" and not _cpu_has_bf16():
-        log.warning("This CPU has no bf16 instructions, so bf16 will be slower than fp32.")
+        log.warning("This CPU has no bf16 instructions, so bf16 will be no faster than fp32.")
     return Runtime(chosen, precision)
 
 

@@ -6,8 +6,9 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from bioseqlm.nn.linear import FrozenLinear, Linear
+from bioseqlm.nn.linear import Linear
 from bioseqlm.nn.norm import AddNorm
+from bioseqlm.nn.products import FrozenLinear
 
 Model = TypeVar("Model", bound=nn.Module)
 

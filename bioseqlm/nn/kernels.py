@@ -18,6 +18,7 @@ from bioseqlm.nn.batch import Layout
 log = logging.getLogger(__name__)
 
 LARGEST_HEAD = 256
+PANEL_WIDTH = 16
 CHOICE_VARIABLE = "BIOSEQLM_KERNELS"
 
 
@@ -54,6 +55,16 @@ class Kernels(NamedTuple):
         )
         self.module.add_norm(self._setting(), *map(_array, tensors), eps)
         return total, normalised
+
+    @property
+    def has_linear(self) -> bool:
+        return self.instruction_set == "avx2"
+
+    def linear(self, x: Tensor, panels: Tensor, bias: Tensor, gelu: bool) -> Tensor:
+        """In fp32, with the weight as `panels` [outputs / PANEL_WIDTH, inputs, PANEL_WIDTH]."""
+        output = x.new_empty(len(x), len(bias))
+        self.module.linear(self._setting(), *map(_array, (x, panels, bias, output)), gelu)
+        return output
 
     def _setting(self) -> tuple[str, int, int]:
         return self.instruction_set, self.openmp_entry, torch.get_num_threads()
