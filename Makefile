@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
+BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(wildcard native/*)
 
 .PHONY: demo test lint
 
@@ -19,10 +20,10 @@ lint: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/pip
 	$(INSTALL) .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed-dev: $(BUILD_INPUTS) | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed

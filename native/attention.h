@@ -52,7 +52,8 @@ class Head {
         for (Index i = 0; i < size_; i += 2) {
             const float a = scale * load(x[i]), b = scale * load(x[i + 1]);
             const float pair[2] = {a * turn[i] - b * turn[i + 1], a * turn[i + 1] + b * turn[i]};
-            for (int j = 0; j < 2; j += kDepth) words[(i + j) / kDepth] = Products::template pack<Word>(pair + j);
+            for (int j = 0; j < 2; j += kDepth)
+                words[(i + j) / kDepth] = Products::template pack<Word>(pair + j);
         }
     }
 
@@ -69,7 +70,8 @@ class Head {
         for (Index key = 0; key < length_; key += kDepth) {
             Word* __restrict words = values_ + key / kDepth * padded(size);
             // An odd key out is paired with itself; its partner's weight is 0.
-            const Number *first = features(key, kValue), *second = features(smaller(key + 1, length_ - 1), kValue);
+            const Number *first = features(key, kValue),
+                         *second = features(smaller(key + 1, length_ - 1), kValue);
             for (Index i = 0; i < size; ++i) {
                 const float pair[2] = {load(first[i]), load(second[i])};
                 words[i] = Products::template pack<Word>(pair);
@@ -81,13 +83,14 @@ class Head {
     // Whole tiles, and then the narrowest one that holds the rest.
     template <int kVectors>
     void attend_from(Index query) {
-        for (; length_ - query > (kVectors - 1) * kLanes; query += kVectors * kLanes) attend_tile<kVectors>(query);
+        for (; length_ - query > (kVectors - 1) * kLanes; query += kVectors * kLanes)
+            attend_tile<kVectors>(query);
         if constexpr (kVectors > 1) attend_from<kVectors - 1>(query);
     }
 
     template <int kVectors>
     struct Tile {
-        Words queries[kLargestHead][kVectors];  // [features / kDepth]
+        Words queries[kLargestHead][kVectors];   // [features / kDepth]
         Floats outputs[kLargestHead][kVectors];  // [padded features], not yet divided by `total`
         Floats scores[kBlock][kVectors];
         Words weights[kBlock / kDepth][kVectors];
@@ -122,7 +125,8 @@ class Head {
             const Index query = smaller(first_query + lane, length_ - 1);  // spare lanes repeat the last
             Word words[kLargestHead];
             pack_rotated(query, kQuery, scale, words);
-            for (Index i = 0; i < size_ / kDepth; ++i) tile.queries[i][lane / kLanes][lane % kLanes] = words[i];
+            for (Index i = 0; i < size_ / kDepth; ++i)
+                tile.queries[i][lane / kLanes][lane % kLanes] = words[i];
             tile.last_key[lane / kLanes][lane % kLanes] = causal_ ? query : length_ - 1;
         }
         for (int v = 0; v < kVectors; ++v) {
@@ -179,7 +183,8 @@ class Head {
         const Index stride = padded(size_), steps = padded(keys, kDepth) / kDepth;
         for (Index i = 0; i < size_; i += kRows) {
             Floats sums[kRows][kVectors] = {};
-            multiply<Products>(sums, values_ + first_key / kDepth * stride + i, 1, stride, tile.weights, steps);
+            multiply<Products>(sums, values_ + first_key / kDepth * stride + i, 1, stride, tile.weights,
+                               steps);
             UNROLLED for (int r = 0; r < kRows; ++r) {
                 UNROLLED for (int v = 0; v < kVectors; ++v) {
                     tile.outputs[i + r][v] = tile.outputs[i + r][v] * fade[v] + sums[r][v];

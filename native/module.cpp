@@ -32,8 +32,9 @@ const std::vector<InstructionSet> kInstructionSets = [] {
 #if defined(WITH_X86_KERNELS)
     __builtin_cpu_init();
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+    const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
+                            __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512dq");
     if (has_avx512 && __builtin_cpu_supports("avx512bf16")) sets.push_back({"avx512_bf16", &avx512_bf16});
     if (has_avx512) sets.push_back({"avx512", &avx512});
     if (has_avx2) sets.push_back({"avx2", &avx2});
@@ -48,8 +49,8 @@ class Array {
     static constexpr Index kAny = -1;
     enum Access { kRead = 0, kWrite = PyBUF_WRITABLE };
 
-    Array(PyObject* object, const std::string& name, const std::string& types, std::initializer_list<Index> shape,
-          Access access = kRead) {
+    Array(PyObject* object, const std::string& name, const std::string& types,
+          std::initializer_list<Index> shape, Access access = kRead) {
         if (PyObject_GetBuffer(object, &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | access) != 0) {
             throw std::invalid_argument(name + " is not a contiguous array that may be used so");
         }
@@ -62,7 +63,9 @@ class Array {
     }
 
     template <class Element = void>
-    Element* data() const { return static_cast<Element*>(view_.buf); }
+    Element* data() const {
+        return static_cast<Element*>(view_.buf);
+    }
     Index size(int axis) const { return view_.shape[axis]; }
     bool is_bf16() const { return view_.format[0] == 'h'; }
 
@@ -100,10 +103,10 @@ struct Setting {
         };
         const auto enter = [](void* body) { (*static_cast<decltype(take_tasks)*>(body))(); };
         using Parallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
-        Py_BEGIN_ALLOW_THREADS
-        if (address && tasks > 1) {
+        Py_BEGIN_ALLOW_THREADS if (address && tasks > 1) {
             reinterpret_cast<Parallel>(address)(enter, &take_tasks, threads, 0);
-        } else {
+        }
+        else {
             take_tasks();
         }
         Py_END_ALLOW_THREADS
@@ -114,8 +117,8 @@ PyObject* attend(PyObject* arguments) {
     Setting setting;
     PyObject* objects[4];
     int causal;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1,
-                          objects + 2, objects + 3, &causal)) {
+    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1, objects + 2,
+                          objects + 3, &causal)) {
         return nullptr;
     }
     const Array qkv(objects[0], "qkv", "fh", {Array::kAny, 3, Array::kAny, Array::kAny});
@@ -127,14 +130,16 @@ PyObject* attend(PyObject* arguments) {
 
     const std::int32_t* rows = boundaries.data<std::int32_t>();
     const Index sequences = boundaries.size(0) - 1;
-    require(sequences >= 0 && rows[0] == 0 && rows[sequences] == tokens && std::is_sorted(rows, rows + sequences + 1),
+    require(sequences >= 0 && rows[0] == 0 && rows[sequences] == tokens &&
+                std::is_sorted(rows, rows + sequences + 1),
             "boundaries must rise from 0 to the number of tokens");
     Index longest = 0;
     for (Index i = 0; i < sequences; ++i) longest = std::max<Index>(longest, rows[i + 1] - rows[i]);
 
     const Index words = 2 * padded(longest) * padded(size);
     const std::unique_ptr<Word[]> scratch(new Word[setting.threads * words]);
-    const AttentionJob job{qkv.data(), rotation.data<float>(), rows, output.data(), heads, size, qkv.is_bf16(), causal != 0};
+    const AttentionJob job{qkv.data(), rotation.data<float>(), rows,       output.data(), heads,
+                           size,       qkv.is_bf16(),          causal != 0};
     setting.run(sequences * heads, [&](Index task, Index thread) {
         setting.kernels->attend(job, task / heads, task % heads, scratch.get() + thread * words);
     });
@@ -145,8 +150,8 @@ PyObject* add_norm(PyObject* arguments) {
     Setting setting;
     PyObject* objects[6];
     float eps;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOOOf", Setting::parse, &setting, objects, objects + 1,
-                          objects + 2, objects + 3, objects + 4, objects + 5, &eps)) {
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOf", Setting::parse, &setting, objects, objects + 1, objects + 2,
+                          objects + 3, objects + 4, objects + 5, &eps)) {
         return nullptr;
     }
     const Array stream(objects[0], "stream", "f", {Array::kAny, Array::kAny});
@@ -157,8 +162,16 @@ PyObject* add_norm(PyObject* arguments) {
     const Array total(objects[4], "total", "f", {tokens, width}, Array::kWrite);
     const Array normalised(objects[5], "normalised", "fh", {tokens, width}, Array::kWrite);
 
-    const NormJob job{stream.data<float>(), update.data(), weight.data<float>(), bias.data<float>(),
-                      total.data<float>(), normalised.data(), width, eps, update.is_bf16(), normalised.is_bf16()};
+    const NormJob job{stream.data<float>(),
+                      update.data(),
+                      weight.data<float>(),
+                      bias.data<float>(),
+                      total.data<float>(),
+                      normalised.data(),
+                      width,
+                      eps,
+                      update.is_bf16(),
+                      normalised.is_bf16()};
     constexpr Index kRowsPerTask = 64;
     setting.run(padded(tokens, kRowsPerTask) / kRowsPerTask, [&](Index task, Index) {
         setting.kernels->add_norm(job, task * kRowsPerTask, std::min(tokens, (task + 1) * kRowsPerTask));
@@ -170,8 +183,8 @@ PyObject* linear(PyObject* arguments) {
     Setting setting;
     PyObject* objects[4];
     int gelu;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1,
-                          objects + 2, objects + 3, &gelu)) {
+    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1, objects + 2,
+                          objects + 3, &gelu)) {
         return nullptr;
     }
     require(setting.kernels->linear, "this instruction set has no linear layer");
@@ -182,12 +195,15 @@ PyObject* linear(PyObject* arguments) {
     const Array bias(objects[2], "bias", "f", {outputs});
     const Array output(objects[3], "output", "f", {tokens, outputs}, Array::kWrite);
 
-    const LinearJob job{x.data<float>(), panels.data<float>(), bias.data<float>(), output.data<float>(), inputs, outputs, gelu != 0};
+    const LinearJob job{
+        x.data<float>(), panels.data<float>(), bias.data<float>(), output.data<float>(), inputs, outputs,
+        gelu != 0};
     constexpr Index kRowsPerTask = 96, kColumnsPerTask = 320;  // whole tiles and panels
     const Index across = padded(outputs, kColumnsPerTask) / kColumnsPerTask;
     setting.run(padded(tokens, kRowsPerTask) / kRowsPerTask * across, [&](Index task, Index) {
         const Index row = task / across * kRowsPerTask, column = task % across * kColumnsPerTask;
-        setting.kernels->linear(job, row, std::min(tokens, row + kRowsPerTask), column, std::min(outputs, column + kColumnsPerTask));
+        setting.kernels->linear(job, row, std::min(tokens, row + kRowsPerTask), column,
+                                std::min(outputs, column + kColumnsPerTask));
     });
     return Py_BuildValue("");
 }
@@ -213,13 +229,16 @@ PyObject* guarded(PyObject*, PyObject* arguments) {
 
 PyMethodDef methods[] = {
     {"attend", guarded<attend>, METH_VARARGS, "attend(setting, qkv, rotation, boundaries, output, causal)"},
-    {"add_norm", guarded<add_norm>, METH_VARARGS, "add_norm(setting, stream, update, weight, bias, total, normalised, eps)"},
+    {"add_norm", guarded<add_norm>, METH_VARARGS,
+     "add_norm(setting, stream, update, weight, bias, total, normalised, eps)"},
     {"linear", guarded<linear>, METH_VARARGS, "linear(setting, x, panels, bias, output, gelu)"},
-    {"instruction_sets", guarded<instruction_set_names>, METH_NOARGS, "Names between spaces, the fastest first."},
+    {"instruction_sets", guarded<instruction_set_names>, METH_NOARGS,
+     "Names between spaces, the fastest first."},
     {},
 };
 
-PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
+PyModuleDef module = {
+    PyModuleDef_HEAD_INIT, "_native", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
 
 }  // namespace
 }  // namespace bioseqlm

@@ -27,13 +27,19 @@ ALWAYS_INLINE T read(const void* bytes) {
 }
 
 template <class To, class From>
-ALWAYS_INLINE To bit_cast(From from) { return read<To>(&from); }
+ALWAYS_INLINE To bit_cast(From from) {
+    return read<To>(&from);
+}
 
 template <class T>
-ALWAYS_INLINE T smaller(T a, T b) { return a < b ? a : b; }
+ALWAYS_INLINE T smaller(T a, T b) {
+    return a < b ? a : b;
+}
 
 template <class T>
-ALWAYS_INLINE T larger(T a, T b) { return a > b ? a : b; }
+ALWAYS_INLINE T larger(T a, T b) {
+    return a > b ? a : b;
+}
 
 // The upper half of an fp32 number.
 struct Bf16 {
@@ -66,9 +72,9 @@ ALWAYS_INLINE Floats exp2(Floats x) {
     const Floats rounded = x + kRounder;
     const Floats f = x - (rounded - kRounder);
     // Minimax fits of 2^f on [-0.5, 0.5], with relative errors of 7.5e-5 and 1.6e-7.
-    const Floats power =
-        kRough ? polynomial(f, 0.999928057f, 0.693260968f, 0.24261114f, 0.0551716723f)
-               : polynomial(f, 1.00000012f, 0.693146944f, 0.240221202f, 0.0555071309f, 0.00967554189f, 0.00132764725f);
+    const Floats power = kRough ? polynomial(f, 0.999928057f, 0.693260968f, 0.24261114f, 0.0551716723f)
+                                : polynomial(f, 1.00000012f, 0.693146944f, 0.240221202f, 0.0555071309f,
+                                             0.00967554189f, 0.00132764725f);
     const Floats result = bit_cast<Floats>(bit_cast<Words>(power) + (bit_cast<Words>(rounded) << 23));
     return x < -64.0f ? Floats{} : result;
 }
@@ -78,7 +84,9 @@ struct Fp32Products {
     static constexpr int kDepth = 1;
 
     template <class Packed, class Factor>
-    static ALWAYS_INLINE Packed pack(const Factor* factors) { return bit_cast<Packed>(factors[0]); }
+    static ALWAYS_INLINE Packed pack(const Factor* factors) {
+        return bit_cast<Packed>(factors[0]);
+    }
 
     static ALWAYS_INLINE Floats add_products(Floats sum, Words a, Words b) {
         return sum + bit_cast<Floats>(a) * bit_cast<Floats>(b);
@@ -91,7 +99,8 @@ struct Bf16Products {
 
     template <class Packed, class Factor>
     static ALWAYS_INLINE Packed pack(const Factor* factors) {
-        const Packed low = bit_cast<Packed>(factors[0]) + 0x8000, high = bit_cast<Packed>(factors[1]) + 0x8000;
+        const Packed low = bit_cast<Packed>(factors[0]) + 0x8000,
+                     high = bit_cast<Packed>(factors[1]) + 0x8000;
         return low >> 16 | (high & 0xffff0000);
     }
 
@@ -106,8 +115,8 @@ using Bf16Products = Fp32Products;  // bf16 numbers are widened as they are read
 // The inner loop of every matrix product here. For each step, a word of each row is broadcast:
 // sums[r][v] += words[r * row_stride + step * step_stride] * vectors[step][v].
 template <class Products, int kRows, int kVectors, class Scalar>
-ALWAYS_INLINE void multiply(Floats (&sums)[kRows][kVectors], const Scalar* words, Index row_stride, Index step_stride,
-                            const void* vectors, Index steps) {
+ALWAYS_INLINE void multiply(Floats (&sums)[kRows][kVectors], const Scalar* words, Index row_stride,
+                            Index step_stride, const void* vectors, Index steps) {
 #pragma GCC unroll 4
     for (Index step = 0; step < steps; ++step) {
         Words factors[kVectors];
@@ -116,7 +125,8 @@ ALWAYS_INLINE void multiply(Floats (&sums)[kRows][kVectors], const Scalar* words
         }
         UNROLLED for (int r = 0; r < kRows; ++r) {
             const Words word = Words{} + read<Word>(words + r * row_stride + step * step_stride);
-            UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Products::add_products(sums[r][v], word, factors[v]);
+            UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] =
+                Products::add_products(sums[r][v], word, factors[v]);
         }
     }
 }
