@@ -24,14 +24,22 @@ app = Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"bioseqlm {bioseqlm.__version__}")
+        from bioseqlm.inference.runtime import describe_machine
+
+        print(f"bioseqlm {bioseqlm.__version__}", *describe_machine(), sep="\n")
         raise Exit
 
 
 @app.callback(epilog="Example: bioseqlm embed esm2-8m proteins.fasta -o proteins.h5")
 def _root(
     version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+        bool,
+        Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version and the kernels in use.",
+        ),
     ] = False,
 ) -> None:
     """Language models for DNA, RNA and protein: pretrain, embed, fine-tune."""
@@ -118,6 +126,10 @@ def embed(
     layers: Annotated[
         list[int] | None, Option(metavar="N...", help="From 0, the input, up. The default is -1, the last.")
     ] = None,
+    shard: Annotated[
+        str | None,
+        Option(metavar="I/N", help="Embed part I of N. Give every part the same input and output."),
+    ] = None,
     force: shared.Force = False,
     alphabet: shared.Alphabet = None,
     sequence_column: shared.SequenceColumn = None,
@@ -126,8 +138,7 @@ def embed(
     device: shared.Device = options.DEVICE,
 ) -> None:
     """Embed every residue or sequence into one HDF5 file."""
-    bioseqlm.embed_file(**locals())
-    log.info("Saved the embeddings in %s.", output)
+    log.info("Saved the embeddings in %s.", bioseqlm.embed_file(**locals()))
 
 
 @app.command(epilog="Example: bioseqlm finetune esm2-8m stability.csv -o stability-predictor")

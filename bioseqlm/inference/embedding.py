@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from bioseqlm.errors import BioseqlmError, check_choice, counted
 from bioseqlm.inference.embedding_file import create_embedding_file
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import choose_runtime
+from bioseqlm.inference.shards import Shard
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.models.loading import ModelSource, as_model
 from bioseqlm.options import Alphabet, Pool, Precision, StrPath
@@ -81,28 +83,41 @@ def embed_file(
     alphabet: Alphabet | None = None,
     sequence_column: str | None = None,
     id_column: str | None = None,
+    shard: str | None = None,
     force: bool = False,
-) -> None:
+) -> Path:
     """Embed a FASTA file or table into the HDF5 file `output`, which `open_embeddings` reads.
 
     The results are streamed, so memory does not grow with them. `sequence_column` and `id_column`
     name a table's columns, and `force` replaces an existing output. The rest is as for `embed`.
+
+    With `shard`, such as "2/8", only that part of the input is embedded, and out.h5 becomes
+    out.shard-2-of-8.h5. Once all parts exist, `open_embeddings("out.h5")` reads them as one.
+
+    Returns:
+        The file that was written.
     """
     check_choice("pool", pool, Pool)
     runtime = choose_runtime(device, precision)
-    with staged_file(output, force, [file]) as staged:
+    part = Shard(1, 1) if shard is None else Shard.parse(shard)
+    path = Path(output) if shard is None else part.path(output)
+    if path != Path(output) and Path(output).exists():
+        raise BioseqlmError(f"{output} exists, and would hide its shards. Move it, or choose another name.")
+    with staged_file(path, force, [file]) as staged:
         model = as_model(model)
         layers = _resolve_layers(layers, model)
         sequences = read_sequences(
             file, model.tokenizer, ReadingOptions(alphabet, sequence_column, id_column)
         )
-        corpus = sequences.corpus
+        rows = part.rows(sequences.corpus.offsets)
+        corpus = sequences.corpus.part(rows)
         log.info("Embedding %s with %s, in %s.", corpus, model.name, runtime)
         provenance = {
             "model": model.name,
             "model_fingerprint": model.fingerprint(),
             "input": os.fspath(file),
-            "input_fingerprint": corpus.fingerprint(),
+            "input_fingerprint": sequences.corpus.fingerprint(),
+            "shard": list(part),
             "layers": layers,
             "pool": pool,
             "context": model.config.context,
@@ -113,14 +128,15 @@ def embed_file(
         }
         with create_embedding_file(
             staged,
-            ids=sequences.ids,
-            descriptions=sequences.descriptions,
+            ids=sequences.ids[rows],
+            descriptions=sequences.descriptions[rows],
             lengths=corpus.lengths,
             offsets=_row_offsets(corpus, pool),
             row_shape=_row_shape(model, layers),
             provenance=provenance,
-        ) as rows:
-            _fill(rows, Runner(model, runtime), corpus, layers, pool)
+        ) as dataset:
+            _fill(dataset, Runner(model, runtime), corpus, layers, pool)
+    return path
 
 
 def embedding_blocks(

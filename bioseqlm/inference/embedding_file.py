@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ import numpy as np
 
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.formats import EMBEDDINGS_FORMAT
+from bioseqlm.inference.shards import check_shards, find_shards
 from bioseqlm.options import StrPath
 
 
@@ -40,32 +41,32 @@ def create_embedding_file(
 
 
 class Embeddings:
-    """An open embedding file. Index it by row number or by id; only what you ask for is read."""
+    """An open embedding file, or its shards. Index it by row number or by id; only that is read."""
 
     def __init__(self, path: StrPath) -> None:
         self._path = path
-        if not Path(path).is_file():
-            raise BioseqlmError(f"{path} does not exist or is not a file. Check the path.")
-        try:
-            self._file = h5py.File(path, "r")
-        except OSError as error:
-            raise BioseqlmError(f"{path} is truncated or not an HDF5 file ({error}). Embed again.") from error
-        try:
-            EMBEDDINGS_FORMAT.check(self._file.attrs, path)
-        except BioseqlmError:
-            self.close()
-            raise
-        self.provenance: dict[str, Any] = json.loads(self._file.attrs["provenance"])
-        self.lengths: np.ndarray = self._file["lengths"][:]
-        self._offsets = self._file["offsets"][:]
+        is_sharded = not Path(path).is_file()
+        paths = find_shards(path) if is_sharded else [Path(path)]
+        with ExitStack() as opened:
+            self._files = [opened.enter_context(_open_file(part)) for part in paths]
+            for part, file in zip(paths, self._files, strict=True):
+                EMBEDDINGS_FORMAT.check(file.attrs, part)
+            provenances = [json.loads(file.attrs["provenance"]) for file in self._files]
+            if is_sharded:
+                check_shards(paths, provenances)
+            opened.pop_all()
+        self.provenance: dict[str, Any] = provenances[0] | ({"shard": [1, 1]} if is_sharded else {})
+        self.lengths: np.ndarray = np.concatenate([lengths[:] for lengths in self._datasets("lengths")])
+        self._offsets = [offsets[:] for offsets in self._datasets("offsets")]
+        self._first_indices = np.cumsum([0, *(len(offsets) - 1 for offsets in self._offsets)])
 
     @cached_property
     def ids(self) -> list[str]:
-        return self._open("ids").asstr()[:].tolist()
+        return self._texts("ids")
 
     @cached_property
     def descriptions(self) -> list[str]:
-        return self._open("descriptions").asstr()[:].tolist()
+        return self._texts("descriptions")
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -73,7 +74,9 @@ class Embeddings:
     def __getitem__(self, key: int | str) -> np.ndarray:
         """[length, width], or [width] if pooled. Several layers add an axis before the width."""
         index = self._index_of(key) if isinstance(key, str) else range(len(self))[key]
-        rows = self._open("embeddings")[self._offsets[index] : self._offsets[index + 1]]
+        part = int(np.searchsorted(self._first_indices, index, "right")) - 1
+        start, stop = self._offsets[part][index - self._first_indices[part] :][:2]
+        rows = self._open_files()[part]["embeddings"][start:stop]
         return rows if self.provenance["pool"] == "none" else rows[0]
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -92,12 +95,19 @@ class Embeddings:
         self.close()
 
     def close(self) -> None:
-        self._file.close()
+        for file in self._files:
+            file.close()
 
-    def _open(self, dataset: str) -> h5py.Dataset:
-        if not self._file:
+    def _open_files(self) -> list[h5py.File]:
+        if not self._files[0]:
             raise BioseqlmError(f"{self._path} is closed. Read from it inside the `with` block.")
-        return self._file[dataset]
+        return self._files
+
+    def _datasets(self, name: str) -> list[h5py.Dataset]:
+        return [file[name] for file in self._open_files()]
+
+    def _texts(self, name: str) -> list[str]:
+        return [text for dataset in self._datasets(name) for text in dataset.asstr()[:]]
 
     @cached_property
     def _indices_by_id(self) -> dict[str, list[int]]:
@@ -113,9 +123,17 @@ class Embeddings:
         return indices[0]
 
 
+def _open_file(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        raise BioseqlmError(f"{path} is truncated or not an HDF5 file ({error}). Embed again.") from error
+
+
 def open_embeddings(path: StrPath) -> Embeddings:
     """Open a file that `embed_file` or `bioseqlm embed` wrote. Use it in a `with` block.
 
+    If the work was sharded, give the name that the jobs were given, and the shards are read as one.
     The result has `ids`, `descriptions` and `lengths` in input order, and `provenance`.
     """
     return Embeddings(path)

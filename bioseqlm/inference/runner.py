@@ -1,6 +1,8 @@
 """The one batching loop: sequences are cut into windows, packed, run, and handed back in order."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from bioseqlm.errors import BioseqlmError
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.nn.batch import PackedBatch
@@ -15,8 +18,15 @@ from bioseqlm.nn.frozen import frozen_copy
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.windows import Window, windows
 
-# On a CPU, a batch's activations should stay in cache.
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}
+log = logging.getLogger(__name__)
+
+_GPU_BATCH_TOKENS = 32_768
+# A batch's activations should stay in cache, and yet give every thread its share.
+_CPU_BATCH_TOKENS = 1024
+_TOKENS_PER_THREAD = 256
+
+# From a batch and the wanted residues of each of its sequences to their rows.
+Compute = Callable[[PackedBatch, list[np.ndarray]], Tensor]
 
 
 class Piece(NamedTuple):
@@ -28,12 +38,31 @@ class Piece(NamedTuple):
     wanted: np.ndarray  # the indices in `tokens` to give results for
 
 
+class _Launched(NamedTuple):
+    """A batch whose results a GPU may still be computing."""
+
+    pieces: list[Piece]
+    results: Tensor  # on the host
+    arrival: torch.cuda.Event | None
+
+    def collect(self) -> Iterator[tuple[Piece, np.ndarray]]:
+        if self.arrival is not None:
+            self.arrival.synchronize()
+        parts = self.results.split([len(piece.wanted) for piece in self.pieces])
+        return zip(self.pieces, (part.numpy() for part in parts), strict=True)
+
+
 class Runner:
     """A model as it stood when the runner was made, prepared for inference."""
 
     def __init__(self, model: LanguageModel, runtime: Runtime) -> None:
-        self.model = frozen_copy(model, runtime.device, runtime.dtype)
+        try:
+            self.model = frozen_copy(model, runtime.device, runtime.dtype)
+        except torch.OutOfMemoryError as error:
+            raise _too_little_memory(runtime, f"the weights of {model.name}") from error
         self.runtime = runtime
+        cpu_tokens = max(_CPU_BATCH_TOKENS, _TOKENS_PER_THREAD * torch.get_num_threads())
+        self.batch_tokens = cpu_tokens if runtime.device.type == "cpu" else _GPU_BATCH_TOKENS
 
     def pieces(self, corpus: Corpus, indices: Iterable[int], bar: tqdm) -> Iterator[Piece]:
         """Pieces that want every residue once. `bar` advances as they are taken."""
@@ -63,28 +92,57 @@ class Runner:
 
         return self._run(pieces, compute)
 
-    def _run(
-        self, pieces: Iterable[Piece], compute: Callable[[PackedBatch, list[np.ndarray]], Tensor]
-    ) -> Iterator[tuple[Piece, np.ndarray]]:
-        device = self.runtime.device
-        for group in _groups(pieces, _BATCH_TOKENS[device.type]):
-            batch = self.model.pack([piece.tokens for piece in group]).to(device)
-            # A caller's autocast must not change the precision that we report.
-            with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-                results = compute(batch, [piece.wanted for piece in group]).cpu()
-            parts = results.split([len(piece.wanted) for piece in group])
-            yield from zip(group, (part.numpy() for part in parts), strict=True)
+    def _run(self, pieces: Iterable[Piece], compute: Compute) -> Iterator[tuple[Piece, np.ndarray]]:
+        # One batch ahead: a GPU computes it while the caller writes the last and we pack the next.
+        for launched, _ in pairwise(chain(self._launch_all(pieces, compute), [None])):
+            assert launched is not None
+            yield from launched.collect()
 
+    def _launch_all(self, pieces: Iterable[Piece], compute: Compute) -> Iterator[_Launched]:
+        for group in self._groups(pieces):
+            try:
+                launched = self._launch(group, compute)
+            except torch.OutOfMemoryError:
+                launched = None  # retried below, once the error has let go of the batch's tensors
+            if launched is not None:
+                yield launched
+            else:
+                self._shrink_batches(group)
+                yield from self._launch_all(group, compute)
 
-def _groups(pieces: Iterable[Piece], batch_tokens: int) -> Iterator[list[Piece]]:
-    """With no padding there is nothing to gain from sorting, so the input's order is kept."""
-    group: list[Piece] = []
-    tokens = 0
-    for piece in pieces:
-        group.append(piece)
-        tokens += len(piece.tokens)
-        if tokens >= batch_tokens:
+    def _groups(self, pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+        """With no padding there is nothing to gain from sorting, so the input's order is kept."""
+        group: list[Piece] = []
+        tokens = 0
+        for piece in pieces:
+            if group and tokens + len(piece.tokens) / 2 > self.batch_tokens:
+                yield group
+                group, tokens = [], 0
+            group.append(piece)
+            tokens += len(piece.tokens)
+        if group:
             yield group
-            group, tokens = [], 0
-    if group:
-        yield group
+
+    def _launch(self, group: list[Piece], compute: Compute) -> _Launched:
+        device = self.runtime.device
+        batch = self.model.pack([piece.tokens for piece in group]).to(device)
+        # A caller's autocast must not change the precision that we report.
+        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+            results = compute(batch, [piece.wanted for piece in group]).to("cpu", non_blocking=True)
+        arrival = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+        return _Launched(group, results, arrival)
+
+    def _shrink_batches(self, failed: list[Piece]) -> None:
+        tokens = sum(len(piece.tokens) for piece in failed)
+        if len(failed) == 1:
+            raise _too_little_memory(self.runtime, f"{self.model.name} to read {tokens:,} residues")
+        # Under half, so that even a failed pair of pieces is split.
+        self.batch_tokens = (tokens - 1) // 2
+        log.warning("Out of memory; carrying on with batches of about %d residues.", self.batch_tokens)
+
+
+def _too_little_memory(runtime: Runtime, purpose: str) -> BioseqlmError:
+    return BioseqlmError(
+        f"{runtime.device} has too little free memory for {purpose}. "
+        "Free some, or use a smaller model or --device cpu."
+    )

@@ -6,7 +6,9 @@ from typing import Literal
 
 import torch
 
-from bioseqlm.errors import BioseqlmError, check_choice
+from bioseqlm.errors import BioseqlmError, check_choice, counted
+from bioseqlm.nn.kernels import chosen_kernels
+from bioseqlm.nn.products import cpu_routine
 from bioseqlm.options import Precision
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,17 @@ def choose_runtime(device: str, precision: Precision) -> Runtime:
     if precision == "bf16" and chosen.type == "cpu" and not _cpu_has_bf16():
         log.warning("This CPU has no bf16 instructions, so bf16 will be no faster than fp32.")
     return Runtime(chosen, precision)
+
+
+def describe_machine() -> list[str]:
+    kernels = chosen_kernels()
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    return [
+        f"torch {torch.__version__}, {counted(torch.get_num_threads(), 'thread')}",
+        f"CPU attention and norm: {f'compiled ({kernels.instruction_set})' if kernels else 'torch'}",
+        f"CPU matrix products: {cpu_routine(torch.float32)} in fp32, {cpu_routine(torch.bfloat16)} in bf16",
+        f"GPU: {', '.join(gpus) or 'none'}",
+    ]
 
 
 def _choose_device(name: str) -> torch.device:

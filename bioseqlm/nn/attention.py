@@ -49,7 +49,7 @@ def _attend_packed(
     query: Tensor, key: Tensor, value: Tensor, query_layout: Layout, key_layout: Layout, causal: bool
 ) -> Tensor:
     """One call for the whole batch."""
-    # Imported here, since it costs a CPU user a noticeable part of the start-up.
+    # Imported here, since it takes about as long as importing torch.
     from torch.nn.attention.varlen import varlen_attn
 
     boundaries = query_layout.boundaries, key_layout.boundaries

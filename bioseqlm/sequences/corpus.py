@@ -43,6 +43,11 @@ class Corpus:
     def select(self, indices: Iterable[int]) -> "Corpus":
         return Corpus.of((self[index] for index in indices), self.tokenizer)
 
+    def part(self, rows: slice) -> "Corpus":
+        """Consecutive sequences, without a copy."""
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        return Corpus(self.tokenizer, self.tokens[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def head(self, residues: int) -> "Corpus":
         """The first `residues`; the last sequence among them may be cut short."""
         tokens = self.tokens[:residues]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bioseqlm.models.language_model import LanguageModel
-from bioseqlm.nn.batch import PackedBatch
+from bioseqlm.nn.batch import PackedBatch, send
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.masking import choose_masked
 
@@ -22,8 +22,10 @@ class TrainingBatch:
     pools: Tensor | None = None  # for each row, the target whose mean it is part of
 
     def to(self, device: torch.device) -> "TrainingBatch":
-        pools = None if self.pools is None else self.pools.to(device)
-        return TrainingBatch(self.inputs.to(device), self.rows.to(device), self.targets.to(device), pools)
+        pools = None if self.pools is None else send(self.pools, device)
+        return TrainingBatch(
+            self.inputs.to(device), send(self.rows, device), send(self.targets, device), pools
+        )
 
 
 class Objective(Protocol):
