@@ -7,5 +7,6 @@ model:
   convolution_size: 7
   context: 256
 training:
-  batch_tokens: 2048
-  learning_rate: 0.002
+  batch_tokens: 4096
+  optimizer: muon
+  learning_rate: 0.003

@@ -17,7 +17,7 @@ _NO_GENE = "N"
 
 
 def write_inputs(folder: Path) -> None:
-    """Write train.fasta, valid.fasta, test.fasta, and genes.csv with a label for every base."""
+    """Write train.fasta, valid.fasta, test.fasta, genes.csv with a label for every base, and config.yaml."""
     with as_file(files("bioseqlm.demo") / "genome.fasta.gz") as path:
         contigs = list(read_fasta(read_lines(path), path.name))
     with as_file(files("bioseqlm.demo") / "genes.csv.gz") as path:
@@ -34,6 +34,7 @@ def write_inputs(folder: Path) -> None:
     table = pd.DataFrame(rows, columns=["id", "sequence", "label", "split"])
 
     folder.mkdir()
+    (folder / "config.yaml").write_bytes((files("bioseqlm.demo") / "config.yaml").read_bytes())
     table.to_csv(folder / "genes.csv", index=False)
     for name, part in table.groupby("split"):
         (folder / f"{name}.fasta").write_text("".join(">" + part["id"] + "\n" + part["sequence"] + "\n"))

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, PositiveInt
 from bioseqlm import options
 from bioseqlm.downstream.baselines import score_baselines
 from bioseqlm.downstream.dataset import Dataset, LabelOptions, read_dataset
-from bioseqlm.downstream.full import VALIDATIONS, default_batch_tokens, default_learning_rate, fine_tune
+from bioseqlm.downstream.full import VALIDATIONS, default_training, fine_tune
 from bioseqlm.downstream.metrics import Scores, main_metric, rank
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.probe import Features, embedding_features, fit_probe
@@ -25,7 +25,6 @@ from bioseqlm.options import Alphabet, Method, Precision, StrPath, TaskName
 from bioseqlm.outputs import staged_folder, write_json
 from bioseqlm.sequences.reading import ReadingOptions
 from bioseqlm.settings import STRICT, parse_settings
-from bioseqlm.training.config import TrainingConfig
 
 log = logging.getLogger(__name__)
 
@@ -174,9 +173,10 @@ class _Search:
     def _full(self) -> None:
         # A run that is already late still takes a step; the last validation follows it.
         seconds = max(self._seconds_left() - self.valid.residues / self.residues_per_second, 1e-3)
-        config = TrainingConfig(
-            batch_tokens=default_batch_tokens(self.train),
-            learning_rate=self.limits.learning_rate or default_learning_rate(self.model),
+        default = default_training(self.model, self.train)
+        config = replace(
+            default,
+            learning_rate=self.limits.learning_rate or default.learning_rate,
             max_minutes=seconds / 60,
             max_epochs=self.limits.max_epochs,
         )

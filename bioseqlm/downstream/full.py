@@ -22,6 +22,7 @@ from bioseqlm.training.objectives import TrainingBatch, random_crops
 
 VALIDATIONS = 6  # spread evenly over the run
 _MOST_POOLED_RESIDUES = 4096  # of one sequence in one step, which bounds the memory
+_WIDEST_SMALL_MODEL = 128  # such a model has much to learn and little to forget, so it takes bold steps
 
 
 class ModelWithHead(nn.Module):
@@ -100,15 +101,17 @@ class SequenceObjective(_LabelObjective):
         return TrainingBatch(inputs, inputs.rows(kept), targets, torch.from_numpy(np.concatenate(pools)))
 
 
-def default_learning_rate(model: LanguageModel) -> float:
-    """1e-4 at ESM-2 8M's width of 320. Wider models need less, and narrower ones bear more."""
-    return float(np.clip(1e-4 * (320 / model.config.width) ** 2.5, 1e-5, 1e-3))
-
-
-def default_batch_tokens(train: Labelled) -> int:
-    """Enough sequences for a steady gradient, and enough steps in a pass over a small table."""
-    wanted = 2048 if train.per_residue else max(2048, 8 * train.residues // len(train))
-    return int(np.clip(min(wanted, train.residues // 16), 1, 8192))
+def default_training(model: LanguageModel, train: Labelled) -> TrainingConfig:
+    """The optimiser, rate and batch size that suit a model and a table; the caller adds the limits."""
+    # Enough sequences for a steady gradient, and enough steps in a pass over a small table.
+    wanted = max(2048, 8 * train.residues // len(train))
+    batch_tokens = int(np.clip(min(wanted, train.residues // 16), 1, 8192))
+    width = model.config.width
+    if width <= _WIDEST_SMALL_MODEL:
+        return TrainingConfig(batch_tokens=batch_tokens, learning_rate=0.4 / width, optimizer="muon")
+    # 1e-4 at ESM-2 8M's width of 320, and less for wider models.
+    rate = float(np.clip(1e-4 * (320 / width) ** 2.5, 1e-5, 1e-3))
+    return TrainingConfig(batch_tokens=batch_tokens, learning_rate=rate)
 
 
 def fine_tune(

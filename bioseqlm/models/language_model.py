@@ -51,7 +51,7 @@ class LanguageModel(nn.Module):
         """An untrained model. The caller's random state is left alone."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return cls(config, tokenizer)
+            return cls(config, tokenizer, "a new model")
 
     @property
     def causal(self) -> bool:
