@@ -60,7 +60,14 @@ class Head {
     // As [keys, features / kDepth]: a score sums over features.
     void pack_keys() {
         const Index words = size_ / kDepth;
-        for (Index key = 0; key < length_; ++key) pack_rotated(key, kKey, 1, keys_ + key * words);
+        for (Index key = 0; key < length_; ++key) {
+            // A head's rows lie too far apart for the CPU to foresee them.
+            __builtin_prefetch(features(smaller(key + 12, length_ - 1), kKey));
+            __builtin_prefetch(features(key, kValue), 0, 2);
+            __builtin_prefetch(features(key, kQuery), 0, 2);
+            __builtin_prefetch(output_ + key * width_, 1, 2);
+            pack_rotated(key, kKey, 1, keys_ + key * words);
+        }
         std::memset(keys_ + length_ * words, 0, (padded(length_) - length_) * words * sizeof(Word));
     }
 

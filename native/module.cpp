@@ -198,7 +198,7 @@ PyObject* linear(PyObject* arguments) {
     const LinearJob job{
         x.data<float>(), panels.data<float>(), bias.data<float>(), output.data<float>(), inputs, outputs,
         gelu != 0};
-    constexpr Index kRowsPerTask = 96, kColumnsPerTask = 320;  // whole tiles and panels
+    constexpr Index kRowsPerTask = 96, kColumnsPerTask = 160;  // whole tiles and panels
     const Index across = padded(outputs, kColumnsPerTask) / kColumnsPerTask;
     setting.run(padded(tokens, kRowsPerTask) / kRowsPerTask * across, [&](Index task, Index) {
         const Index row = task / across * kRowsPerTask, column = task % across * kColumnsPerTask;
