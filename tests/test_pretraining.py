@@ -82,10 +82,12 @@ def test_a_run_that_diverges_saves_nothing(repeats, config, tmp_path):
 
 
 def test_a_file_is_laid_over_its_preset(config):
-    config.write_text("preset: small\nmodel:\n  layers: 2\ntraining:\n  learning_rate: 3e-4\n")
+    config.write_text(
+        "preset: small\nmodel:\n  layers: 2\ntraining:\n  learning_rate: 3e-4\n  Optimizer: Muon"
+    )
     recipe, small = load_recipe(config), load_recipe("small")
     assert (recipe.model.layers, recipe.model.width) == (2, small.model.width)
-    assert recipe.training.learning_rate == 3e-4
+    assert (recipe.training.learning_rate, recipe.training.optimizer) == (3e-4, "muon")
 
 
 def test_every_preset_loads():

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -149,7 +150,7 @@ def _class_names(counts: Counter[str], guess: bool, ignore_case: bool) -> dict[s
         return {text: name for text in counts if (name := _whole_number(text))}
     commonest: dict[str, str] = {}
     names = {
-        text: commonest.setdefault(text.casefold() if ignore_case else text, text)
+        text: commonest.setdefault(_folded(text) if ignore_case else text, text)
         for text, _ in counts.most_common()
     }
     if merged := [text for text, name in names.items() if text != name]:
@@ -158,6 +159,11 @@ def _class_names(counts: Counter[str], guess: bool, ignore_case: bool) -> dict[s
             first_few(merged),
         )
     return names
+
+
+def _folded(name: str) -> str:
+    """The same for names that differ only in case, in spacing, or in how their accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _natural_order(name: str) -> tuple[int, str]:

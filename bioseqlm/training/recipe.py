@@ -61,9 +61,11 @@ def save_recipe(recipe: Recipe, path: Path) -> None:
 
 def _read_yaml(path: str) -> dict[str, Any]:
     try:
-        values = yaml.safe_load("".join(read_lines(path)))
+        # Every key and value is lower case, so `optimizer: AdamW` can mean only one thing.
+        values = yaml.safe_load("".join(read_lines(path)).lower())
     except yaml.YAMLError as error:
-        raise BioseqlmError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise BioseqlmError(f"{path} is not valid YAML: {cause}") from error
     if not isinstance(values, dict):
         raise BioseqlmError(
             f"{path} holds no settings. Write `key: value` lines under `model:` or `training:`."

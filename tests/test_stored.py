@@ -1,0 +1,39 @@
+"""What users stored in each format version still opens, and means the same. Never rewrite these files."""
+
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import bioseqlm
+from bioseqlm.training.recipe import load_recipe
+
+STORED = Path(__file__).parent / "stored"
+SEQUENCES = ["MKTAYIAKQRQI", "GSH"]
+
+
+def test_embeddings_version_1():
+    with bioseqlm.open_embeddings(STORED / "embeddings-1.h5") as stored:
+        assert (stored.ids, stored.descriptions) == (["s0", "s1"], ["about 0", "about 1"])
+        assert [rows.shape for rows in stored] == [(12, 8), (3, 8)]
+        assert_allclose(stored["s1"][0, :3], [0.2789023, 0.21051641, -0.5199406], atol=1e-7)
+
+
+def test_model_version_1():
+    model = bioseqlm.load(STORED / "model-1")
+    with bioseqlm.open_embeddings(STORED / "embeddings-1.h5") as stored:
+        assert stored.provenance["model_fingerprint"] == model.fingerprint()
+        for rows, expected in zip(bioseqlm.embed(model, SEQUENCES, device="cpu"), stored, strict=True):
+            assert_allclose(rows, expected, atol=1e-5)
+    assert bioseqlm.evaluate(model, SEQUENCES, device="cpu")["loss"] == pytest.approx(3.10467, abs=1e-4)
+
+
+def test_predictor_version_1():
+    table = bioseqlm.predict(STORED / "predictor-1", SEQUENCES, device="cpu")
+    assert_allclose(table["probability_rich"], [0.670577, 0.687747], atol=1e-4)
+
+
+def test_config_version_1():
+    recipe = load_recipe(STORED / "config-1.yaml")
+    assert recipe.model == bioseqlm.load(STORED / "model-1").config
+    assert (recipe.training.optimizer, recipe.training.max_steps) == ("muon", 30)
