@@ -9,6 +9,11 @@ class BioseqlmError(ValueError):
     """A problem that the user can mend. The message names the place, the cause and the remedy."""
 
 
+class Diverged(BioseqlmError):
+    def __init__(self, sign: str) -> None:
+        super().__init__(f"Training diverged: {sign}. Lower the learning rate.")
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence with the closest known name, or with all of them when none is close."""
     known = list(known)

@@ -15,9 +15,9 @@ from bioseqlm.options import StrPath
 def staged_file(output: StrPath, force: bool, inputs: Iterable[StrPath] = ()) -> Iterator[Path]:
     """Yield a path to write to, which becomes `output` when the block succeeds."""
     target = Path(output).resolve()
+    if str(output).endswith("/") or (target.exists() and not target.is_file()):
+        raise BioseqlmError(f"{output} is a folder or a device. Give a file name for the output.")
     if target.exists():
-        if not target.is_file():
-            raise BioseqlmError(f"{output} is a folder or a device. Give a file name for the output.")
         if any(Path(source).exists() and target.samefile(source) for source in inputs):
             raise BioseqlmError(f"{output} is also the input. Choose another name for the output.")
         if not force:
@@ -60,7 +60,7 @@ def _staging(target: Path) -> Iterator[Path]:
     except OSError as error:
         raise BioseqlmError(f"Cannot write {target}: {error.strerror}. Choose another place.") from error
     with scratch:
-        staged = Path(scratch.name, "result")
+        staged = Path(scratch.name, target.name)
         yield staged
         _move(staged, target)
 

@@ -27,6 +27,13 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
+def _cpu_unless_marked(request, monkeypatch):
+    """Tolerances are fp32's, and a GPU would be chosen with bf16."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture(autouse=True)
 def _seed_torch():
     torch.manual_seed(0)
 

@@ -1,5 +1,6 @@
 """Small models, sequences and files that tests are built from."""
 
+import os
 import subprocess
 import sys
 
@@ -46,7 +47,8 @@ def pack(model, sequences):
 def run_python(code, *arguments):
     """What `code` prints in a new process."""
     command = [sys.executable, "-c", code, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(command, env=on_cpu, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 

@@ -117,3 +117,27 @@ def test_a_model_and_a_predictor_are_told_apart(residue_predictor, model_folder)
         bioseqlm.predict(model_folder, ["MKT"])
     with pytest.raises(BioseqlmError, match="The model is in"):
         bioseqlm.load(residue_predictor)
+
+
+def test_full_finetuning_learns_in_bf16(tmp_path):
+    metrics = finetune(make_table("regression"), tmp_path / "out", method="full", precision="bf16")
+    assert metrics["scores"]["r2"] > 0.85
+
+
+def test_auto_keeps_the_probe_when_training_diverges(tmp_path, caplog):
+    assert finetune(make_table("regression"), tmp_path / "out", learning_rate=1e30)["method"] == "probe"
+    assert "diverged" in caplog.text
+
+
+def test_one_test_row_gives_no_verdict(tmp_path):
+    assert (
+        "undefined" in finetune(make_table("regression")[:171], tmp_path / "out", method="probe")["verdict"]
+    )
+
+
+def test_the_outputs_name_decides_its_form(residue_predictor, proteins, tmp_path):
+    bioseqlm.predict_file(residue_predictor, proteins, tmp_path / "out.tsv.gz")
+    assert pd.read_csv(tmp_path / "out.tsv.gz", sep="\t").shape == (64, 6)
+    for name, message in (("out.xlsx", "CSV"), ("folder/", "file name")):
+        with pytest.raises(BioseqlmError, match=message):
+            bioseqlm.predict_file(residue_predictor, proteins, f"{tmp_path}/{name}")

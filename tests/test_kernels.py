@@ -201,6 +201,13 @@ def test_without_the_compiled_module_torch_runs_with_one_notice(choose_kernels, 
     assert caplog.text.count("kernels are not built") == 1
 
 
+def test_a_model_gives_the_same_on_onednn(choose_kernels, with_avx512):
+    expected = bioseqlm.evaluate(tiny_model(token_dropout=0.12, head="dense"), SEQUENCES)["loss"]
+    choose_kernels("portable")
+    loss = bioseqlm.evaluate(tiny_model(token_dropout=0.12, head="dense"), SEQUENCES)["loss"]
+    assert loss == pytest.approx(expected, abs=1e-5)
+
+
 def test_without_onednn_torch_runs_with_one_notice(choose_kernels, monkeypatch, caplog, with_avx512):
     choose_kernels("torch")
     expected = bioseqlm.embed(tiny_model(), SEQUENCES, pool="mean")

@@ -63,6 +63,7 @@ def test_masked_residues_have_no_target_and_add_no_class():
     [
         (["0.5", "1.5", "high"], 30, "row 4: the label 'high' is not a plain"),
         (["0.5", "1,250"], 30, "row 3: the comma"),
+        (["1100111100", "100111100000"], 20, "row 2: .*10 values for 20 residues.*leading zeros"),
         (["HHEC", "CCHH", "HEC"], 4, "row 4: the label has 3 values for 4 residues"),
     ],
 )
@@ -101,3 +102,10 @@ def test_a_tables_own_split_is_kept_and_only_training_defines_the_classes(tmp_pa
 def test_a_table_that_cannot_be_learned_is_refused(tmp_path, header, cells, message):
     with pytest.raises(BioseqlmError, match=message):
         dataset(tmp_path, header, [(text, *cells) for text in random_sequences(PROTEIN, [30] * 20)])
+
+
+def test_marks_for_missing_are_skipped_among_numbers_and_named_among_words(caplog):
+    assert parse(["0", "1", "1.0", "NA"], task="classification").classes == ("0", "1")
+    assert "labels 'NA' as missing" in caplog.text
+    assert parse(["HA", "NA"]).classes == ("HA", "NA")
+    assert "labels 'NA' as classes" in caplog.text

@@ -69,15 +69,22 @@ def test_the_seed_and_the_saved_recipe_repeat_a_run(repeats, config, tmp_path):
     assert a == b != c
 
 
+def test_a_model_learns_in_bf16(repeats, config, tmp_path):
+    options = {"config": config, "objective": "causal", "valid": repeats, "precision": "bf16"}
+    summary = bioseqlm.pretrain(repeats, tmp_path / "model", max_steps=40, **options)
+    assert summary["validation"]["bits_per_residue"] < 1
+
+
 def test_files_of_different_molecules_are_refused(repeats, proteins, tmp_path):
     with pytest.raises(BioseqlmError, match=r"proteins\.fasta holds protein"):
         bioseqlm.pretrain([repeats, proteins], tmp_path / "model")
 
 
-def test_a_run_that_diverges_saves_nothing(repeats, config, tmp_path):
+@pytest.mark.parametrize("steps", [1, 20])
+def test_a_run_that_diverges_saves_nothing(repeats, config, tmp_path, steps):
     config.write_text(SMALL.replace("0.01", "1.0e+30"))
     with pytest.raises(BioseqlmError, match="diverged"):
-        bioseqlm.pretrain(repeats, tmp_path / "model", config=config, max_steps=20)
+        bioseqlm.pretrain(repeats, tmp_path / "model", config=config, max_steps=steps)
     assert names_in(tmp_path) == ["repeats.fasta", "small.yaml"]
 
 

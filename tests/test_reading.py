@@ -73,6 +73,8 @@ def test_columns_can_be_named(tmp_path):
         (b">a\nMKT\n>b\nMK>c\nT\n", r"record 2 \('b'\).*own line"),
         (b"@read\nACGT\n+\n>III\n", "FASTQ"),
         (b"id,sequence\na,MKT\nb\n", "row 3: 1 cell under a header of 2"),
+        (b'id,sequence,note\na,MKT,"kinase\nb,GSH,x\nc,W,5"\n', "row 2: a quote opens"),
+        (b'sequence\n"MKT\nGSH\n', "row 2: a quote opens"),
         (b"id,sequence,sequence\na,MKT,GSH\n", "several columns"),
     ],
 )
@@ -127,3 +129,8 @@ def test_public_fasta_files(data):
         corpus = sequences.corpus
         found = {"alphabet": corpus.tokenizer.alphabet, "ids": sequences.ids, "lengths": list(corpus.lengths)}
         assert found == expected[name], name
+
+
+def test_placeholders_for_sequences_are_named(tmp_path, caplog):
+    read(saved(tmp_path, "sequence\nMKTAY\nNone\nP12345\nA123G\n"))
+    assert "like none: 'row 3: None', 'row 4: P12345', 'row 5: A123G'." in caplog.text

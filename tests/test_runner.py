@@ -22,7 +22,7 @@ def limit_memory(monkeypatch, most_tokens):
     monkeypatch.setattr(LanguageModel, "hidden_states", limited)
 
 
-@pytest.mark.parametrize("most_tokens", [34, 300])
+@pytest.mark.parametrize("most_tokens", [64, 300])
 def test_batches_shrink_when_memory_runs_out(monkeypatch, caplog, most_tokens):
     expected = np.concatenate(bioseqlm.embed(tiny_model(), SEQUENCES))
     limit_memory(monkeypatch, most_tokens)

@@ -25,7 +25,7 @@ Model = Annotated[
     ),
 ]
 File = Annotated[Path, Argument(metavar="FILE", help="A FASTA file or a table, plain or compressed.")]
-OutputFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+OutputFile = Annotated[str, Option("--output", "-o", metavar="FILE", help="The file to write.")]
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 Force = Annotated[bool, Option("--force", help="Replace existing results.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
@@ -64,5 +64,5 @@ class CommandWithLayers(TyperCommand):
                 expanded += [f"--layers={number}" for number in argument.split(",") if number]
             else:
                 expanded.append(argument)
-                listing = argument == "--layers"
+                listing = argument.partition("=")[0] == "--layers"
         return super().parse_args(ctx, expanded)

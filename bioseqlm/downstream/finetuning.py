@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from bioseqlm import options
@@ -16,7 +17,7 @@ from bioseqlm.downstream.metrics import Scores, main_metric, rank
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.probe import Features, embedding_features, fit_probe
 from bioseqlm.downstream.tasks import Labelled, Task
-from bioseqlm.errors import check_choice, check_seed, counted, first_few
+from bioseqlm.errors import Diverged, check_choice, check_seed, counted, first_few
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import Runtime, choose_runtime
 from bioseqlm.models.language_model import LanguageModel
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _VALIDATION_SHARE = 0.2  # of the time, for all validations together
 _PROBE_SHARE = 0.6  # of the time left, to embed for a probe; fitting it takes the rest
+_LEAST_SHARE = 1 / 3  # of the time, for the methods, however long the baselines took
 _TRAINING_COST = 4  # of a training pass, in embedding passes
 _TIMED_RESIDUES = 8192
 
@@ -109,7 +111,7 @@ def finetune(
             "scored_on": "test" if len(dataset.test) else "valid",
             "scores": scores,
             "baselines": baselines,
-            "verdict": _verdict(dataset.task, scores, baselines),
+            "verdict": _verdict(dataset.task, search.scored, scores, baselines),
             "split": {
                 "origin": dataset.split_origin,
                 **{name: len(getattr(dataset, name)) for name in ("train", "valid", "test")},
@@ -152,11 +154,17 @@ class _Search:
 
     def run(self, method: Method) -> str:
         """Train what `method` asks for, and name the best."""
+        self.deadline = max(self.deadline, time.monotonic() + 60 * self.limits.max_minutes * _LEAST_SHARE)
         if method != "full":
             self._probe()
         one_pass = _TRAINING_COST * self.train.residues / self.residues_per_second
         if method == "full" or (method == "auto" and one_pass < self._seconds_left()):
-            self._full()
+            try:
+                self._full()
+            except Diverged as error:
+                if method == "full":
+                    raise
+                log.warning("%s The probe is kept.", error)
         elif method == "auto":
             log.info("No time for full fine-tuning: one pass takes about %.1f minutes.", one_pass / 60)
         return max(self.reports, key=lambda name: rank(self.task, self.reports[name]["validation"]))
@@ -218,10 +226,14 @@ def _announce(dataset: Dataset, model: LanguageModel, runtime: Runtime) -> None:
         f"{len(dataset.test):,}",
         runtime,
     )
+    if np.ptp(dataset.valid.known_targets) == 0:
+        log.warning("The validation rows hold only one label, so they choose the settings poorly.")
 
 
-def _verdict(task: Task, scores: Scores, baselines: dict[str, Scores]) -> str:
+def _verdict(task: Task, scored: Labelled, scores: Scores, baselines: dict[str, Scores]) -> str:
     metric = main_metric(task)
+    if np.ptp(scored.known_targets) == 0:
+        return f"The scored rows hold only one label, so {metric} is undefined and says nothing. Add rows."
     best = max(baselines, key=lambda name: baselines[name][metric])
     ours, theirs = scores[metric], baselines[best][metric]
     standing = "is ahead of" if round(ours, 3) > round(theirs, 3) else "does not beat"

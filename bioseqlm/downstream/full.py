@@ -40,7 +40,8 @@ class ModelWithHead(nn.Module):
         states = states[batch.rows]
         if batch.pools is not None:
             sums = states.new_zeros(len(batch.targets), states.shape[1]).index_add(0, batch.pools, states)
-            states = sums / torch.bincount(batch.pools)[:, None]
+            sizes = states.new_zeros(len(sums)).index_add(0, batch.pools, states.new_ones(len(states)))
+            states = sums / sizes[:, None]
         return self.gain * functional.linear(states, self.weight, self.bias).float()
 
     def head(self) -> LinearHead:

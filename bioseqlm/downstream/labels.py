@@ -18,6 +18,8 @@ from bioseqlm.options import TaskName
 log = logging.getLogger(__name__)
 
 _MOST_NUMBERED_CLASSES = 20
+# Too long to be meant as a number, even if a spreadsheet took it for one and dropped its leading zeros.
+_DIGITS_FOR_RESIDUES = re.compile(r"[01]{8,}|\d{16,}")
 _MASK_VALUES = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
@@ -46,7 +48,7 @@ def parse_labels(cells: Sequence[LabelCell], task: TaskName | None) -> Labels:
     if _look_numeric(counts) if task is None else task.endswith("regression"):
         read = number_reader(counts)
     else:
-        names = _class_names(counts, guess=task is None, ignore_case=not per_residue)
+        names = _class_names(counts, guess=task is None, per_residue=per_residue)
         classes = tuple(sorted(set(names.values()), key=_natural_order))
         indices = {name: index for index, name in enumerate(classes)}
         read = lambda text: indices[names[text]] if text in names else math.nan  # noqa: E731
@@ -83,7 +85,10 @@ def _look_per_residue(cells: Sequence[LabelCell]) -> bool:
         cell
         for cell in labelled
         if cell.length > 1
-        and abs(len(_residue_values(cell.label, cell.length)) - cell.length) <= cell.length // 20
+        and (
+            abs(len(_residue_values(cell.label, cell.length)) - cell.length) <= cell.length // 20
+            or _DIGITS_FOR_RESIDUES.fullmatch(cell.label)
+        )
         and (cell.label.isdigit() or not is_number(cell.label))
     ]
     # "positive" and "negative" on peptides of eight residues fit by accident.
@@ -104,6 +109,7 @@ def _unmasked_values(cell: LabelCell, per_residue: bool) -> Sequence[str]:
             raise BioseqlmError(
                 f"{cell.place}: the {what} has {counted(len(values), 'value')} for "
                 f"{counted(size, 'residue')}. Give one for each residue, and none for gaps or a final stop."
+                + (" A spreadsheet may have dropped leading zeros." if text.isdigit() else "")
             )
         return values
 
@@ -142,15 +148,22 @@ def _whole_number(text: str) -> str | None:
     return str(int(match[1] + match[2])) if match else None
 
 
-def _class_names(counts: Counter[str], guess: bool, ignore_case: bool) -> dict[str, str]:
-    """The class that each text stands for. Where the user named the task, texts stand as written."""
+def _class_names(counts: Counter[str], guess: bool, per_residue: bool) -> dict[str, str]:
+    """The class that each text stands for. Where the user named the task, words stand as written."""
+    marks = [text for text in counts if is_missing(text)]
+    is_numbered = all(_whole_number(text) for text in counts if text not in marks)
+    if is_numbered and (guess or not per_residue):
+        if marks:
+            log.warning("Read the labels %s as missing.", first_few(marks))
+        return {text: name for text in counts if (name := _whole_number(text))}
+    # NA is also neuraminidase, and "none" or "-" a fair name for a class.
+    if marks and not per_residue:
+        log.warning("Read the labels %s as classes. If they mean missing, empty them.", first_few(marks))
     if not guess:
         return {text: text for text in counts}
-    if _mostly_numbers(counts):
-        return {text: name for text in counts if (name := _whole_number(text))}
     commonest: dict[str, str] = {}
     names = {
-        text: commonest.setdefault(_folded(text) if ignore_case else text, text)
+        text: commonest.setdefault(text if per_residue else _folded(text), text)
         for text, _ in counts.most_common()
     }
     if merged := [text for text, name in names.items() if text != name]:

@@ -7,6 +7,7 @@ from scipy.stats import spearmanr
 from sklearn import metrics
 
 from bioseqlm.downstream.tasks import Task
+from bioseqlm.errors import Diverged
 
 Scores = dict[str, float]
 
@@ -18,6 +19,8 @@ def main_metric(task: Task) -> str:
 
 def score(task: Task, outputs: np.ndarray, targets: np.ndarray) -> Scores:
     """Score a head's `outputs` [rows, outputs] on the rows whose target is known."""
+    if not np.isfinite(outputs).all():
+        raise Diverged("the predictions are not finite")
     known = ~np.isnan(targets)
     predictions, targets = task.interpret(outputs[known]), targets[known]
     # A constant guess or a one-class split is no mistake here; undefined correlations become 0.

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from xopen import xopen
 
 from bioseqlm import options
 from bioseqlm.downstream.numbers import is_number
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.tasks import Task
+from bioseqlm.errors import BioseqlmError
 from bioseqlm.inference.runtime import choose_runtime
 from bioseqlm.options import Alphabet, Precision, StrPath
 from bioseqlm.outputs import staged_file
@@ -56,10 +58,13 @@ def predict_file(
 ) -> None:
     """Stream what `predict` returns into the CSV file `output`, or a TSV file if it is named so."""
     reading = ReadingOptions(alphabet, sequence_column, id_column)
-    separator = "\t" if Path(output).suffix.lower() == ".tsv" else ","
+    suffixes = Path(str(output).lower()).suffixes
+    if foreign := {".xlsx", ".xls", ".parquet", ".json", ".h5", ".zip"}.intersection(suffixes[-1:]):
+        raise BioseqlmError(f"Cannot write {foreign.pop()}: predictions are CSV or TSV. Name the output so.")
+    separator = "\t" if ".tsv" in suffixes else ","
     with (
         staged_file(output, force, [file]) as staged,
-        staged.open("w", encoding="utf-8", newline="") as stream,
+        xopen(staged, "wt", encoding="utf-8", newline="", threads=0) as stream,
     ):
         for number, table in enumerate(_tables(predictor, file, reading, device, precision)):
             for column in table.select_dtypes(exclude="number"):

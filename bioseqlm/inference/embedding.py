@@ -100,8 +100,8 @@ def embed_file(
     check_choice("pool", pool, Pool)
     runtime = choose_runtime(device, precision)
     part = Shard(1, 1) if shard is None else Shard.parse(shard)
-    path = Path(output) if shard is None else part.path(output)
-    if path != Path(output) and Path(output).exists():
+    path = output if shard is None else part.path(output)
+    if shard is not None and Path(output).exists():
         raise BioseqlmError(f"{output} exists, and would hide its shards. Move it, or choose another name.")
     with staged_file(path, force, [file]) as staged:
         model = as_model(model)
@@ -136,7 +136,7 @@ def embed_file(
             provenance=provenance,
         ) as dataset:
             _fill(dataset, Runner(model, runtime), corpus, layers, pool)
-    return path
+    return Path(path)
 
 
 def embedding_blocks(

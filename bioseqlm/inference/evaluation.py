@@ -101,4 +101,5 @@ def _unigram_loss(corpus: Corpus, predicted: np.ndarray) -> float:
 
 
 def _scores(loss: float) -> dict[str, float]:
-    return {"loss": loss, "perplexity": math.exp(loss), "bits_per_residue": loss / math.log(2)}
+    perplexity = math.inf if loss > 700 else math.exp(loss)  # which would overflow
+    return {"loss": loss, "perplexity": perplexity, "bits_per_residue": loss / math.log(2)}

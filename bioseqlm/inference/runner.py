@@ -15,6 +15,7 @@ from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.nn.batch import PackedBatch
 from bioseqlm.nn.frozen import frozen_copy
+from bioseqlm.nn.products import cpu_routine
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.windows import Window, windows
 
@@ -63,6 +64,9 @@ class Runner:
         self.runtime = runtime
         cpu_tokens = max(_CPU_BATCH_TOKENS, _TOKENS_PER_THREAD * torch.get_num_threads())
         self.batch_tokens = cpu_tokens if runtime.device.type == "cpu" else _GPU_BATCH_TOKENS
+        # oneDNN compiles and keeps a routine for every number of rows that it meets.
+        on_onednn = runtime.device.type == "cpu" and cpu_routine(runtime.dtype) == "oneDNN"
+        self._row_multiple = 32 if on_onednn else 1
 
     def pieces(self, corpus: Corpus, indices: Iterable[int], bar: tqdm) -> Iterator[Piece]:
         """Pieces that want every residue once. `bar` advances as they are taken."""
@@ -125,7 +129,7 @@ class Runner:
 
     def _launch(self, group: list[Piece], compute: Compute) -> _Launched:
         device = self.runtime.device
-        batch = self.model.pack([piece.tokens for piece in group]).to(device)
+        batch = self.model.pack([piece.tokens for piece in group]).filled(self._row_multiple).to(device)
         # A caller's autocast must not change the precision that we report.
         with torch.inference_mode(), torch.autocast(device.type, enabled=False):
             results = compute(batch, [piece.wanted for piece in group]).to("cpu", non_blocking=True)

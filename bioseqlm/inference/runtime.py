@@ -31,7 +31,9 @@ def choose_runtime(device: str, precision: Precision) -> Runtime:
     check_choice("precision", precision, Precision)
     chosen = _choose_device(str(device))
     if precision == "auto":
-        return Runtime(chosen, "fp32" if chosen.type == "cpu" else "bf16")
+        # GPUs before Ampere only emulate bf16.
+        suits_bf16 = chosen.type == "cuda" and torch.cuda.get_device_capability(chosen) >= (8, 0)
+        return Runtime(chosen, "bf16" if suits_bf16 else "fp32")
     if precision == "bf16" and chosen.type == "cpu" and not _cpu_has_bf16():
         log.warning("This CPU has no bf16 instructions, so bf16 will be no faster than fp32.")
     return Runtime(chosen, precision)

@@ -55,6 +55,13 @@ class PackedBatch:
         layout = Layout.of([len(sequence) + 2 for sequence in sequences])
         return cls(torch.from_numpy(tokens.astype(np.int64)), layout)
 
+    def filled(self, multiple: int) -> "PackedBatch":
+        """With one more sequence, of start tokens, if the rows need it to reach a multiple."""
+        if not (spare := -len(self.tokens) % multiple):
+            return self
+        tokens = torch.cat([self.tokens, self.tokens[:1].expand(spare)])
+        return PackedBatch(tokens, Layout.of([*self.layout.lengths, spare]))
+
     def to(self, device: torch.device) -> "PackedBatch":
         return PackedBatch(send(self.tokens, device), self.layout.to(device))
 
@@ -65,5 +72,5 @@ class PackedBatch:
         stands for the end token.
         """
         firsts = np.cumsum(self.layout.lengths) - self.layout.lengths + (0 if predicting else 1)
-        rows = np.concatenate([first + indices for first, indices in zip(firsts, residues, strict=True)])
+        rows = np.concatenate([first + indices for first, indices in zip(firsts, residues, strict=False)])
         return send(torch.from_numpy(rows), self.tokens.device)

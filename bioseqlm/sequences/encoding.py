@@ -1,6 +1,7 @@
 """Records become a corpus: cleaned, checked against the alphabet, and every change reported."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ from bioseqlm.sequences.records import Record
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+# Valid as residues once cleaned, but more likely a missing value, an accession or a mutation.
+_PLACEHOLDER = re.compile(
+    r"na|nan|none|null|missing|unknown|not \w+|[a-z]{1,6}\d[a-z\d.-]{0,12}", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ def encode_records(
     descriptions: list[str] = []
     empty: dict[int, str] = {}
     removed: Counter[str] = Counter()
+    doubtful: list[str] = []
 
     def cleaned_sequences() -> Iterator[bytes]:
         with progress_bar(f"Reading {source}", None) as bar:
@@ -49,6 +56,8 @@ def encode_records(
                     ) from None
                 removed["gap"] += gaps
                 removed["final stop"] += final_stops
+                if _PLACEHOLDER.fullmatch(record.sequence):
+                    doubtful.append(f"{record.place}: {record.sequence}")
                 if letters:
                     ids.append(record.id)
                     descriptions.append(record.description)
@@ -66,6 +75,8 @@ def encode_records(
         chunk[:] = tokenizer.table[chunk]
 
     _report_changes(source, removed, letter_counts, tokenizer)
+    if doubtful:
+        log.warning("%s: read as residues, though they look like none: %s.", source, first_few(doubtful))
     if empty:
         log.warning(
             "%s: skipped %s: %s.", source, counted(len(empty), "empty record"), first_few([*empty.values()])

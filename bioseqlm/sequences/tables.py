@@ -56,6 +56,11 @@ class Table:
         width = len(self._names)
         for number, raw in enumerate(self._reader, start=self._header_index + 2):
             cells = [cell.strip() for cell in raw]
+            if any(self._holds_rows(cell) for cell in cells if "\n" in cell):
+                raise BioseqlmError(
+                    f"{self.source}, row {number}: a quote opens here and takes in the rows below. "
+                    "Close or remove it."
+                )
             if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
                 continue
             # Joining tables with `cat` repeats the header.
@@ -70,6 +75,9 @@ class Table:
                     f"Check for a truncated file, a stray quote, or a {self.separator!r} outside quotes."
                 )
             yield Row(number, cells)
+
+    def _holds_rows(self, cell: str) -> bool:
+        return any(line.count(self.separator) >= len(self._names) - 1 for line in cell.split("\n")[1:])
 
     def record(self, row: Row, id_column: int | None) -> Record:
         """A row's sequence. Where the table has no ids, the row's number among the data is one."""

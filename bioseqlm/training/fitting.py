@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import nn
 
+from bioseqlm.errors import BioseqlmError
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.progress import share_bar
 from bioseqlm.training.config import TrainingConfig
@@ -47,7 +49,13 @@ def fit(
             plugins=[LightningEnvironment()],  # one process, even inside a SLURM job
             barebones=True,
         )
-        trainer.fit(module, BatchPlan(objective, config.batch_tokens, seed))
+        try:
+            trainer.fit(module, BatchPlan(objective, config.batch_tokens, seed))
+        except torch.OutOfMemoryError as error:
+            raise BioseqlmError(
+                f"{runtime.device} has too little free memory to train on {config.batch_tokens:,} residues "
+                "at a time. Free some, or use a smaller model or batch."
+            ) from error
     model.zero_grad()
     model.eval()
     return module.state

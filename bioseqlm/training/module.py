@@ -9,7 +9,7 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
-from bioseqlm.errors import BioseqlmError
+from bioseqlm.errors import Diverged
 from bioseqlm.training.config import TrainingConfig
 from bioseqlm.training.objectives import Objective, TrainingBatch
 from bioseqlm.training.optimizer import MuonAdamW
@@ -68,7 +68,5 @@ class TrainingModule(LightningModule):
         state.steps += 1
         state.tokens += tokens
         if not math.isfinite(loss):
-            raise BioseqlmError(
-                f"Training diverged: the loss is {loss} at step {state.steps}. Lower the learning rate."
-            )
+            raise Diverged(f"the loss is {loss} at step {state.steps}")
         state.loss = loss if state.steps == 1 else state.loss + (loss - state.loss) / min(state.steps, 50)

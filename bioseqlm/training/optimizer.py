@@ -33,6 +33,8 @@ class MuonAdamW(torch.optim.AdamW):
         super().__init__(
             groups, config.learning_rate, (0.9, 0.98), weight_decay=config.weight_decay, fused=True
         )
+        # That is for fp16's loss scaling. With it set, Lightning refuses to clip gradients in bf16.
+        self._step_supports_amp_scaling = False
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()

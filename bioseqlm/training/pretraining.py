@@ -1,6 +1,7 @@
 """From sequence files to a saved model, and a measure of what it learned."""
 
 import logging
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -8,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from bioseqlm import options
-from bioseqlm.errors import BioseqlmError, check_choice, check_seed
+from bioseqlm.errors import BioseqlmError, Diverged, check_choice, check_seed
 from bioseqlm.inference.evaluation import check_has_known_residues, evaluate_corpus
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import choose_runtime
@@ -86,6 +87,9 @@ def pretrain(
         )
         task = CausalObjective(model, training) if model.causal else MaskedObjective(model, training)
         run = fit(model, task, recipe.training, runtime, seed)
+        scores = evaluate_corpus(Runner(model, runtime), validation)
+        if not math.isfinite(scores["perplexity"]):
+            raise Diverged(f"the validation loss is {scores['loss']:.3g}")
         summary = {
             "files": [os.fspath(path) for path in paths],
             "valid": None if valid is None else os.fspath(valid),
@@ -97,7 +101,7 @@ def pretrain(
             "tokens": run.tokens,
             "epochs": run.epochs,
             "seconds": run.seconds,
-            "validation": evaluate_corpus(Runner(model, runtime), validation),
+            "validation": scores,
             "validation_sequences_also_in_training": validation.count_also_in(training),
         }
         save_model(model, folder)
@@ -125,7 +129,9 @@ def _read_corpus(paths: list[StrPath], reading: ReadingOptions) -> Corpus:
     if not paths:
         raise BioseqlmError("There is nothing to pretrain on. Give at least one file.")
     corpus = read_sequences(paths[0], None, reading).corpus
-    if others := [read_sequences(path, corpus.tokenizer, reading).corpus for path in paths[1:]]:
+    if len(paths) > 1:
+        log.info("%s sets the alphabet: %s.", paths[0], NAMES[corpus.tokenizer.alphabet])
+        others = [read_sequences(path, corpus.tokenizer, reading).corpus for path in paths[1:]]
         corpus = Corpus.of(chain(corpus, *others), corpus.tokenizer)
     check_has_known_residues(corpus, f"The sequences in {paths[0]}")
     return corpus
