@@ -19,7 +19,8 @@ import bioseqlm
 from bioseqlm.models import esm2
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.sequences.corpus import Corpus
-from bioseqlm.training.objectives import MaskedObjective
+from bioseqlm.training.holdout import Spans
+from bioseqlm.training.objectives import Example, PretrainingObjective
 
 SHAPES = {"8m": (6, 320), "35m": (12, 480), "150m": (30, 640), "650m": (33, 1280)}  # layers, width
 PADDING = esm2.TOKENIZER.vocabulary.index("<pad>")
@@ -93,10 +94,11 @@ def their_losses(model: EsmForMaskedLM, proteins: list[str], tokens: int) -> Ite
 
 
 def our_losses(model: LanguageModel, proteins: list[str], tokens: int) -> Iterator[Tensor]:
-    objective = MaskedObjective(model, Corpus.of(map(model.tokenizer.encode, proteins), model.tokenizer))
+    corpus, rng = Corpus.of(map(model.tokenizer.encode, proteins), model.tokenizer), np.random.default_rng(0)
+    objective = PretrainingObjective(model, Spans.whole(corpus))
     for indices in sorted_batches(proteins, tokens):
-        examples = np.array([(index, 0, len(proteins[index])) for index in indices])
-        batch = objective.batch(examples, np.random.default_rng(0)).to(model.embedding.device)
+        examples = [Example(index, 0, len(proteins[index]), rng) for index in indices]
+        batch = objective.batch(examples).to(model.embedding.device)
         loss_sum, count = objective.loss(model, batch)
         yield loss_sum / count
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bioseqlm.inference.embedding import embed, embed_file
     from bioseqlm.inference.embedding_file import open_embeddings
     from bioseqlm.inference.evaluation import evaluate
+    from bioseqlm.inference.generation import generate
     from bioseqlm.models.loading import load
     from bioseqlm.training.pretraining import pretrain
 
@@ -25,6 +26,7 @@ __all__ = [
     "embed_file",
     "evaluate",
     "finetune",
+    "generate",
     "load",
     "open_embeddings",
     "predict",
@@ -38,6 +40,7 @@ _HOMES = {
     "embed_file": "inference.embedding",
     "evaluate": "inference.evaluation",
     "finetune": "downstream.finetuning",
+    "generate": "inference.generation",
     "load": "models.loading",
     "open_embeddings": "inference.embedding_file",
     "predict": "downstream.prediction",

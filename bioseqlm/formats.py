@@ -31,4 +31,5 @@ class Format:
 MODEL_FORMAT = Format("bioseqlm-model", 1, "a model")
 EMBEDDINGS_FORMAT = Format("bioseqlm-embeddings", 1, "a finished embedding file")
 PREDICTOR_FORMAT = Format("bioseqlm-predictor", 1, "a predictor")
+RUN_FORMAT = Format("bioseqlm-run", 1, "an unfinished pretraining run")
 RECIPE_FORMAT = Format("bioseqlm-config", 1, "a pretraining config")

@@ -8,7 +8,7 @@ StrPath = str | PathLike[str]
 Alphabet = Literal["dna", "rna", "protein"]
 Precision = Literal["auto", "fp32", "bf16"]
 Pool = Literal["none", "mean", "max"]
-ObjectiveName = Literal["masked", "causal"]
+ObjectiveName = Literal["masked", "causal", "denoise"]
 Method = Literal["auto", "probe", "full"]
 TaskName = Literal["classification", "regression", "residue-classification", "residue-regression"]
 
@@ -16,7 +16,7 @@ DEVICE: Final = "auto"
 PRECISION: Final = "auto"
 POOL: Final = "none"
 METHOD: Final = "auto"
-PRESET: Final = "tiny"
+CONFIG: Final = "auto"
 SEED: Final = 0
 MINUTES: Final = 10.0
 FINETUNE_EPOCHS: Final = 10

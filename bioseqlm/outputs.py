@@ -32,7 +32,14 @@ def staged_folder(output: StrPath, force: bool) -> Iterator[Path]:
 
     Files in `output` that the result has no namesake for are the user's, and stay.
     """
-    target = Path(output).resolve()
+    check_folder_is_free(output, force)
+    with _staging(Path(output).resolve()) as staged:
+        staged.mkdir()
+        yield staged
+
+
+def check_folder_is_free(output: StrPath, force: bool) -> None:
+    target = Path(output)
     if target.exists():
         if not target.is_dir():
             raise BioseqlmError(f"{output} is a file. Give a folder name for the output.")
@@ -40,9 +47,6 @@ def staged_folder(output: StrPath, force: bool) -> Iterator[Path]:
             raise BioseqlmError(
                 f"{output} already exists. Choose another name, or replace the results in it with --force."
             )
-    with _staging(target) as staged:
-        staged.mkdir()
-        yield staged
 
 
 def write_json(path: Path, content: Any) -> None:

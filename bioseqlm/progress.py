@@ -1,5 +1,6 @@
 """Progress bars on stderr, with rate and time left. Work that ends quickly shows none."""
 
+import logging
 import sys
 from typing import Any
 
@@ -10,9 +11,15 @@ def progress_bar(description: str, residues: int | None) -> tqdm:
     return _bar(description, total=residues, unit=" residues", unit_scale=True)
 
 
-def share_bar(description: str) -> tqdm:
+def share_bar(description: str, done: float = 0.0) -> tqdm:
     """For work whose size is known only as a share, from 0 to 1."""
-    return _bar(description, total=1, bar_format="{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]")
+    return _bar(
+        description,
+        total=1,
+        initial=done,
+        miniters=0,
+        bar_format="{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]",
+    )
 
 
 def _bar(description: str, **style: Any) -> tqdm:
@@ -22,7 +29,7 @@ def _bar(description: str, **style: Any) -> tqdm:
         desc=description,
         delay=max(1.0, interval),
         mininterval=interval,
-        miniters=0,
+        disable=not logging.getLogger("bioseqlm").isEnabledFor(logging.WARNING),
         smoothing=0.05,
         dynamic_ncols=True,
         leave=None,  # a bar inside another is cleared when it ends

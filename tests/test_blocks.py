@@ -95,7 +95,7 @@ def test_reading_through_a_cache_equals_reading_at_once():
 
 
 def test_cross_attention_reads_all_of_its_own_source_and_no_other():
-    config = StackConfig(layers=2, width=16, heads=2, feedforward_width=32)
+    config = StackConfig(layers=2, width=16, heads=2, feedforward_width=32, context=8)
     stack = jiggled(Stack(config, causal=True, cross_attention=True))
     source = torch.randn(9, 16, requires_grad=True)
     (states,) = stack(torch.randn(5, 16), Layout.of([2, 3]), [2], (source, Layout.of([6, 3])))

@@ -15,7 +15,7 @@ from support import PROTEIN, names_in, random_sequences, run_python, write_fasta
 import bioseqlm
 from bioseqlm.cli.main import main
 
-COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict"]
+COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict", "generate"]
 
 
 @pytest.fixture
@@ -52,6 +52,9 @@ def test_the_whole_job(run, tmp_path, monkeypatch):
     assert (status, out, "fp32 on cpu" in err) == (0, "", True)
     with bioseqlm.open_embeddings("out.h5") as embeddings:
         assert (len(embeddings), len(embeddings[0])) == (30, 2)
+
+    assert run("generate", "model", "-o", "new.fasta", "-n", 3, "--prompt", "MK", "--max-length", 9)[0] == 0
+    assert (tmp_path / "new.fasta").read_text().count("\nMK") == 3
 
     columns = ["--sequence-column", "aa", "--label-column", "y"]
     status, out, _ = run("finetune", "model", "table.csv", "-o", "predictor", "--max-epochs", 1, *columns)

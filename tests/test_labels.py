@@ -6,7 +6,7 @@ from support import PROTEIN, random_sequences
 from bioseqlm import BioseqlmError
 from bioseqlm.downstream.dataset import LabelOptions, read_dataset
 from bioseqlm.downstream.labels import LabelCell, parse_labels
-from bioseqlm.sequences.reading import ReadingOptions
+from bioseqlm.sequences.reading import ReadingOptions, open_table
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 NAN = np.nan
@@ -23,7 +23,9 @@ def parse(labels, length=30, task=None, masks=None):
 def dataset(tmp_path, header, rows):
     (tmp_path / "table.csv").write_text("\n".join([header, *(",".join(row) for row in rows)]))
     tokenizer = Tokenizer.for_alphabet("protein")
-    return read_dataset(tmp_path / "table.csv", tokenizer, ReadingOptions(), LabelOptions(), seed=0)
+    return read_dataset(
+        open_table(str(tmp_path / "table.csv"), None), tokenizer, ReadingOptions(), LabelOptions(), seed=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import bioseqlm
 from bioseqlm import options
 from bioseqlm.cli import display
 from bioseqlm.cli import parameters as shared
+from bioseqlm.errors import counted
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +67,18 @@ def pretrain(
     ],
     output: shared.OutputFolder,
     config: Annotated[
-        str, Option(metavar="PRESET|FILE", help="tiny, small, base, or a YAML file.")
-    ] = options.PRESET,
+        str,
+        Option(metavar="PRESET|FILE", help="A preset, a YAML file, or auto for a size that suits the time."),
+    ] = options.CONFIG,
     objective: Annotated[
         options.ObjectiveName | None,
         Option(
-            help="masked (the presets' choice) trains an encoder, and causal a decoder.", case_sensitive=False
+            help="masked trains an encoder, causal a decoder, and denoise an encoder-decoder.",
+            case_sensitive=False,
         ),
+    ] = None,
+    from_model: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Continue this model, such as esm2-8m.")
     ] = None,
     valid: Annotated[
         Path | None, Option(metavar="FILE", help="Sequences to measure on. By default, some are held out.")
@@ -85,10 +91,13 @@ def pretrain(
     sequence_column: shared.SequenceColumn = None,
     precision: shared.Precision = options.PRECISION,
     device: shared.Device = options.DEVICE,
+    devices: shared.Devices = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log for TensorBoard.")] = False,
 ) -> None:
-    """Train a new language model on your sequences."""
-    display.show_pretraining(bioseqlm.pretrain(**locals()))
-    log.info("Saved the model in %s.", output)
+    """Train a language model on your sequences. If it is stopped, the same command carries on."""
+    if summary := bioseqlm.pretrain(**locals()):
+        display.show_pretraining(summary)
+        log.info("Saved the model in %s.", output)
 
 
 @app.command(epilog="Example: bioseqlm evaluate my-model held-out.fasta --json")
@@ -146,9 +155,7 @@ def finetune(
     model: shared.Model,
     table: Annotated[
         Path,
-        Argument(
-            metavar="TABLE", help="With the columns sequence and label; id, split and mask are optional."
-        ),
+        Argument(metavar="TABLE", help="With the columns sequence and label, or source and target."),
     ],
     output: shared.OutputFolder,
     method: Annotated[
@@ -179,12 +186,14 @@ def finetune(
     label_column: shared.LabelColumn = None,
     split_column: shared.SplitColumn = None,
     mask_column: shared.MaskColumn = None,
+    target_column: shared.TargetColumn = None,
+    target_alphabet: shared.TargetAlphabet = None,
     precision: shared.Precision = options.PRECISION,
     device: shared.Device = options.DEVICE,
 ) -> None:
-    """Train a predictor of classes or numbers, per sequence or per residue."""
+    """Train a predictor of classes or numbers, per sequence or per residue; or a translator."""
     display.show_finetuning(bioseqlm.finetune(**locals()))
-    log.info("Saved the predictor in %s.", output)
+    log.info("Saved the result in %s.", output)
 
 
 @app.command(epilog="Example: bioseqlm predict stability-predictor new.fasta -o predictions.csv")
@@ -202,3 +211,39 @@ def predict(
     """Apply a predictor to new sequences, and write a CSV file."""
     bioseqlm.predict_file(**locals())
     log.info("Saved the predictions in %s.", output)
+
+
+@app.command(
+    epilog="Example: bioseqlm generate my-model -o new.fasta -n 100 --prompt MKT --compare train.fasta"
+)
+def generate(
+    model: shared.Model,
+    output: shared.OutputFile,
+    n: Annotated[int, Option("-n", help="How many sequences, or how many for each source.")] = 1,
+    prompt: Annotated[
+        str, Option(metavar="SEQ", help="A decoder continues it; an encoder fills its blanks, written _.")
+    ] = "",
+    source: Annotated[
+        Path | None, Option(metavar="FILE", help="Sequences to translate, with a model fine-tuned on pairs.")
+    ] = None,
+    temperature: Annotated[
+        float | None,
+        Option(help="0 takes the likeliest residue. The default is 1, or 0 for one translation."),
+    ] = None,
+    top_k: Annotated[int | None, Option(help="Sample among so many of the likeliest.")] = None,
+    top_p: Annotated[float, Option(help="Sample among the fewest that have this probability.")] = 1.0,
+    min_length: Annotated[int, Option(help="For a decoder, with the prompt.")] = 1,
+    max_length: Annotated[int | None, Option(help="For a decoder. By default, the model's context.")] = None,
+    compare: Annotated[
+        Path | None, Option(metavar="FILE", help="The training sequences, to flag copies of them.")
+    ] = None,
+    seed: shared.Seed = options.SEED,
+    force: shared.Force = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    id_column: shared.IdColumn = None,
+    precision: shared.Precision = options.PRECISION,
+    device: shared.Device = options.DEVICE,
+) -> None:
+    """Sample new sequences, fill blanks, or translate, and write a FASTA file."""
+    log.info("Saved %s in %s.", counted(len(bioseqlm.generate(**locals())), "sequence"), output)

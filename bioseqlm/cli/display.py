@@ -16,14 +16,17 @@ _HEADINGS = {
 }
 
 
-def show_evaluation(result: Mapping[str, Any]) -> None:
-    baselines = result["baselines"]
+def show_evaluation(result: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> None:
+    baselines = dict(result["baselines"])
+    ngram = baselines.pop("ngram")
+    baselines = {f"n-gram (order {ngram['order']})": ngram, **baselines}
     predicted = counted(result["predicted_residues"], "residue")
     print(f"Predicted {predicted} ({result['objective']}); lower is better.")
-    _show_scores({"model": result, **baselines}, columns=next(iter(baselines.values())))
+    models = {"model": result, **({"model before": before} if before else {})}
+    _show_scores(models | baselines, columns=baselines["uniform"])
     best = min(baselines, key=lambda name: baselines[name]["loss"])
     standing = "is ahead of" if result["loss"] < baselines[best]["loss"] else "does not beat"
-    print(f"The model {standing} the {best} baseline.")
+    print(f"The model {standing} the best baseline, {best}.")
 
 
 def show_pretraining(summary: Mapping[str, Any]) -> None:
@@ -31,7 +34,7 @@ def show_pretraining(summary: Mapping[str, Any]) -> None:
         f"Trained for {counted(summary['steps'], 'step')} ({summary['epochs']:.2f} passes over the data) in "
         f"{summary['seconds']:.0f} s, and measured on {summary['valid'] or 'held-out sequences'}."
     )
-    show_evaluation(summary["validation"])
+    show_evaluation(summary["validation"], summary["validation_before"])
     _show_leakage(
         summary["validation_sequences_also_in_training"], summary["validation"]["sequences"], "validation"
     )

@@ -32,6 +32,9 @@ Seed = Annotated[int, Option(help="Decides every random choice.")]
 Device = Annotated[
     str, Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.", rich_help_panel=_HARDWARE)
 ]
+Devices = Annotated[
+    int | None, Option(help="How many GPUs, or CPU processes, train together.", rich_help_panel=_HARDWARE)
+]
 Precision = Annotated[
     options.Precision,
     Option(help="auto is fp32 on a CPU and bf16 on a GPU.", case_sensitive=False, rich_help_panel=_HARDWARE),
@@ -44,10 +47,15 @@ Alphabet = Annotated[
         rich_help_panel=_INPUT,
     ),
 ]
+TargetAlphabet = Annotated[
+    options.Alphabet | None,
+    Option(help="The same, for targets.", case_sensitive=False, rich_help_panel=_INPUT),
+]
 SequenceColumn = Annotated[str | None, _column("sequence")]
 IdColumn = Annotated[str | None, _column("id")]
 LabelColumn = Annotated[str | None, _column("label")]
 SplitColumn = Annotated[str | None, _column("split")]
+TargetColumn = Annotated[str | None, _column("target")]
 MaskColumn = Annotated[str | None, _column("mask")]
 
 

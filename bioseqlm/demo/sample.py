@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bioseqlm.sequences.fasta import read_fasta
-from bioseqlm.sequences.text import read_lines
+from bioseqlm.sequences.text import read_blocks
 
 # Whole contigs go to one split, so that no gene lies in two.
 _SPLIT_CYCLE = ("train",) * 3 + ("test",) + ("train",) * 3 + ("valid",) + ("train",) * 2
@@ -19,7 +19,7 @@ _NO_GENE = "N"
 def write_inputs(folder: Path) -> None:
     """Write train.fasta, valid.fasta, test.fasta, genes.csv with a label for every base, and config.yaml."""
     with as_file(files("bioseqlm.demo") / "genome.fasta.gz") as path:
-        contigs = list(read_fasta(read_lines(path), path.name))
+        contigs = list(read_fasta(read_blocks(path), path.name))
     with as_file(files("bioseqlm.demo") / "genes.csv.gz") as path:
         genes = pd.read_csv(path)
 

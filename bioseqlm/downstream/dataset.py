@@ -1,20 +1,20 @@
 """A labelled table, read, checked and split."""
 
 import logging
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bioseqlm.downstream.labels import LabelCell, parse_labels
-from bioseqlm.downstream.splits import complete_splits, parse_split
+from bioseqlm.downstream.splits import complete_splits, parse_split, split_origin
 from bioseqlm.downstream.tasks import Labelled, Task
 from bioseqlm.errors import BioseqlmError, counted, first_few
-from bioseqlm.options import StrPath, TaskName
+from bioseqlm.options import TaskName
 from bioseqlm.sequences.encoding import encode_records
-from bioseqlm.sequences.reading import ReadingOptions, open_table
+from bioseqlm.sequences.reading import ReadingOptions
 from bioseqlm.sequences.records import Record
+from bioseqlm.sequences.tables import Table
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -40,10 +40,9 @@ class Dataset:
 
 
 def read_dataset(
-    path: StrPath, tokenizer: Tokenizer, reading: ReadingOptions, labelling: LabelOptions, seed: int
+    table: Table, tokenizer: Tokenizer, reading: ReadingOptions, labelling: LabelOptions, seed: int
 ) -> Dataset:
-    source = os.fspath(path)
-    table = open_table(source, reading.sequence_column)
+    source = table.source
     id_column = table.optional_column("id", reading.id_column)
     columns = (
         table.column("label", labelling.label_column),
@@ -91,10 +90,7 @@ def read_dataset(
         data.select(rng.permutation(np.flatnonzero(splits == name))) for name in ("train", "valid")
     )
     test = data.select(np.flatnonzero(splits == "test"))
-    origin = (
-        "random" if given is None else "table" if "valid" in given else "table, with random validation rows"
-    )
-    dataset = Dataset(Task(labels.per_residue, labels.classes), train, valid, test, origin)
+    dataset = Dataset(Task(labels.per_residue, labels.classes), train, valid, test, split_origin(given))
     return _fitted_to_training(dataset, source)
 
 

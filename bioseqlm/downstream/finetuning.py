@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,22 @@ from bioseqlm.downstream.baselines import score_baselines
 from bioseqlm.downstream.dataset import Dataset, LabelOptions, read_dataset
 from bioseqlm.downstream.full import VALIDATIONS, default_training, fine_tune
 from bioseqlm.downstream.metrics import Scores, main_metric, rank
+from bioseqlm.downstream.pairs import PairDataset, PairOptions, read_pairs
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.probe import Features, embedding_features, fit_probe
-from bioseqlm.downstream.tasks import Labelled, Task
-from bioseqlm.errors import Diverged, check_choice, check_seed, counted, first_few
+from bioseqlm.downstream.tasks import Labelled
+from bioseqlm.downstream.translation import train_translator
+from bioseqlm.errors import BioseqlmError, Diverged, check_choice, check_seed, counted, first_few
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import Runtime, choose_runtime
+from bioseqlm.models.folder import save_model
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.models.loading import ModelSource, as_model
 from bioseqlm.options import Alphabet, Method, Precision, StrPath, TaskName
 from bioseqlm.outputs import staged_folder, write_json
-from bioseqlm.sequences.reading import ReadingOptions
+from bioseqlm.sequences.reading import ReadingOptions, open_table
 from bioseqlm.settings import STRICT, parse_settings
+from bioseqlm.training.config import TrainingConfig
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +48,10 @@ class Limits:
     max_minutes: PositiveFloat
     max_epochs: PositiveInt
     learning_rate: PositiveFloat | None
+
+    def applied_to(self, config: TrainingConfig, minutes: float) -> TrainingConfig:
+        rate = self.learning_rate or config.learning_rate
+        return replace(config, learning_rate=rate, max_minutes=minutes, max_epochs=self.max_epochs)
 
 
 def finetune(
@@ -64,13 +73,16 @@ def finetune(
     label_column: str | None = None,
     split_column: str | None = None,
     mask_column: str | None = None,
+    target_column: str | None = None,
+    target_alphabet: Alphabet | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """Train a predictor on a labelled table, and save it in the folder `output`.
 
     Args:
         model: A loaded model, or anything that `load` takes. It is not changed.
-        table: With the columns `sequence` and `label`, and optionally `id`, `split` and `mask`.
+        table: With the columns `sequence` and `label`, and optionally `id`, `split` and `mask`. With
+            the columns `source` and `target`, an encoder-decoder learns to translate, for `generate`.
         method: "probe" fits a linear head on frozen embeddings, and "full" trains every weight.
             "auto" fits the probe, fine-tunes too if time allows, and keeps what validates better.
         task: By default it is inferred from the labels.
@@ -92,39 +104,67 @@ def finetune(
     with staged_folder(output, force) as folder:
         model = as_model(model)
         reading = ReadingOptions(alphabet, sequence_column, id_column)
-        labelling = LabelOptions(task, label_column, split_column, mask_column)
-        dataset = read_dataset(table, model.tokenizer, reading, labelling, seed)
-        _announce(dataset, model, runtime)
-
-        search = _Search(model, dataset, limits, runtime, seed, started)
-        baselines = score_baselines(dataset, search.valid, search.scored)
-        chosen = search.run(method)
-        predictor = search.predictors[chosen]
-        scores = predictor.score(search.scored, runtime)
-        metrics = {
-            "model": model.name,
-            "table": os.fspath(table),
-            "task": dataset.task.name,
-            "classes": list(dataset.task.classes),
-            "method": chosen,
-            "main_metric": main_metric(dataset.task),
-            "scored_on": "test" if len(dataset.test) else "valid",
-            "scores": scores,
-            "baselines": baselines,
-            "verdict": _verdict(dataset.task, search.scored, scores, baselines),
-            "split": {
-                "origin": dataset.split_origin,
-                **{name: len(getattr(dataset, name)) for name in ("train", "valid", "test")},
-                "scored_sequences_also_in_train": search.scored.corpus.count_also_in(dataset.train.corpus),
-            },
-            "methods": search.reports,
-            "seed": seed,
-            "precision": runtime.precision,
-            "seconds": time.monotonic() - started,
-        }
-        predictor.save(folder)
+        rows = open_table(os.fspath(table), sequence_column)
+        if target_column or (rows.holds_pairs and not label_column):
+            if task or method == "probe":
+                raise BioseqlmError(
+                    f"{table} holds pairs, which need neither --task nor a probe. Leave that out."
+                )
+            pairing = PairOptions(target_column, target_alphabet, split_column)
+            pairs = read_pairs(rows, model.tokenizer, reading, pairing, seed)
+            results = _translator(model, pairs, limits, runtime, seed, started, folder)
+        else:
+            labelling = LabelOptions(task, label_column, split_column, mask_column)
+            dataset = read_dataset(rows, model.tokenizer, reading, labelling, seed)
+            _announce(dataset, model, runtime)
+            results = _predictor(
+                _Search(model, dataset, limits, runtime, seed, started), dataset, method, folder
+            )
+        metrics = {"model": model.name, "table": os.fspath(table), **results, "seed": seed}
+        metrics |= {"precision": runtime.precision, "seconds": time.monotonic() - started}
         write_json(folder / "metrics.json", metrics)
     return metrics
+
+
+def _predictor(search: "_Search", dataset: Dataset, method: Method, folder: Path) -> dict[str, Any]:
+    baselines = score_baselines(dataset, search.valid, search.scored)
+    chosen = search.run(method)
+    predictor, metric = search.predictors[chosen], main_metric(dataset.task)
+    scores = predictor.score(search.scored, search.runtime)
+    predictor.save(folder)
+    undefined = f"The scored rows hold only one label, so {metric} is undefined and says nothing. Add rows."
+    return {
+        "task": dataset.task.name,
+        "classes": list(dataset.task.classes),
+        "method": chosen,
+        "main_metric": metric,
+        "scored_on": "test" if len(dataset.test) else "valid",
+        "scores": scores,
+        "baselines": baselines,
+        "verdict": _verdict(metric, scores, baselines) if np.ptp(search.scored.known_targets) else undefined,
+        "split": {
+            "origin": dataset.split_origin,
+            **{name: len(getattr(dataset, name)) for name in ("train", "valid", "test")},
+            "scored_sequences_also_in_train": search.scored.corpus.count_also_in(dataset.train.corpus),
+        },
+        "methods": search.reports,
+    }
+
+
+def _translator(
+    model: LanguageModel,
+    pairs: PairDataset,
+    limits: Limits,
+    runtime: Runtime,
+    seed: int,
+    started: float,
+    folder: Path,
+) -> dict[str, Any]:
+    minutes = max(limits.max_minutes - (time.monotonic() - started) / 60, _LEAST_SHARE * limits.max_minutes)
+    config = limits.applied_to(default_training(model, pairs.train.targets), minutes)
+    translator, results = train_translator(model, pairs, config, runtime, seed)
+    save_model(translator, folder)
+    return results | {"verdict": _verdict("accuracy", results["scores"], results["baselines"])}
 
 
 class _Search:
@@ -181,13 +221,7 @@ class _Search:
     def _full(self) -> None:
         # A run that is already late still takes a step; the last validation follows it.
         seconds = max(self._seconds_left() - self.valid.residues / self.residues_per_second, 1e-3)
-        default = default_training(self.model, self.train)
-        config = replace(
-            default,
-            learning_rate=self.limits.learning_rate or default.learning_rate,
-            max_minutes=seconds / 60,
-            max_epochs=self.limits.max_epochs,
-        )
+        config = self.limits.applied_to(default_training(self.model, self.train.corpus), seconds / 60)
         log.info("Fine-tuning every weight for %s.", config.describe_limits())
         predictor, scores, run = fine_tune(
             self.model, self.task, self.train, self.valid, config, self.runtime, self.seed
@@ -230,10 +264,7 @@ def _announce(dataset: Dataset, model: LanguageModel, runtime: Runtime) -> None:
         log.warning("The validation rows hold only one label, so they choose the settings poorly.")
 
 
-def _verdict(task: Task, scored: Labelled, scores: Scores, baselines: dict[str, Scores]) -> str:
-    metric = main_metric(task)
-    if np.ptp(scored.known_targets) == 0:
-        return f"The scored rows hold only one label, so {metric} is undefined and says nothing. Add rows."
+def _verdict(metric: str, scores: Scores, baselines: dict[str, Scores]) -> str:
     best = max(baselines, key=lambda name: baselines[name][metric])
     ours, theirs = scores[metric], baselines[best][metric]
     standing = "is ahead of" if round(ours, 3) > round(theirs, 3) else "does not beat"

@@ -1,7 +1,8 @@
 """Full fine-tuning: the language model and a new head train together."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,15 +15,16 @@ from bioseqlm.downstream.probe import LinearHead
 from bioseqlm.downstream.tasks import Labelled, Task
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.windows import windows
 from bioseqlm.training.config import TrainingConfig
 from bioseqlm.training.fitting import fit
-from bioseqlm.training.module import RunState
-from bioseqlm.training.objectives import TrainingBatch, random_crops
+from bioseqlm.training.objectives import Example, TrainingBatch, random_crops
+from bioseqlm.training.sizing import training_for
+from bioseqlm.training.state import RunState
 
 VALIDATIONS = 6  # spread evenly over the run
 _MOST_POOLED_RESIDUES = 4096  # of one sequence in one step, which bounds the memory
-_WIDEST_SMALL_MODEL = 128  # such a model has much to learn and little to forget, so it takes bold steps
 
 
 class ModelWithHead(nn.Module):
@@ -72,9 +74,9 @@ class ResidueObjective(_LabelObjective):
             [not np.isnan(self.data.targets_of(index)[start:stop]).all() for index, start, stop in crops]
         ]
 
-    def batch(self, examples: np.ndarray, rng: np.random.Generator) -> TrainingBatch:
-        inputs = self.model.pack([self.data.corpus[index][start:stop] for index, start, stop in examples])
-        targets = [self.data.targets_of(index)[start:stop] for index, start, stop in examples]
+    def batch(self, examples: Sequence[Example]) -> TrainingBatch:
+        inputs = self.model.pack([self.data.corpus[index][start:stop] for index, start, stop, _ in examples])
+        targets = [self.data.targets_of(index)[start:stop] for index, start, stop, _ in examples]
         rows = inputs.rows([np.flatnonzero(~np.isnan(part)) for part in targets])
         flat = np.concatenate(targets)
         return TrainingBatch(inputs, rows, self._targets(flat[~np.isnan(flat)]))
@@ -87,10 +89,10 @@ class SequenceObjective(_LabelObjective):
         lengths = self.data.corpus.lengths
         return np.stack([np.arange(len(lengths)), np.zeros_like(lengths), lengths], axis=1)
 
-    def batch(self, examples: np.ndarray, rng: np.random.Generator) -> TrainingBatch:
+    def batch(self, examples: Sequence[Example]) -> TrainingBatch:
         context = self.model.config.context
         crops, kept, pools = [], [], []
-        for pool, (index, _, length) in enumerate(examples):
+        for pool, (index, _, length, rng) in enumerate(examples):
             cuts = list(windows(length, context, self.model.causal))
             for choice in np.sort(rng.permutation(len(cuts))[: max(1, _MOST_POOLED_RESIDUES // context)]):
                 window = cuts[choice]
@@ -98,21 +100,16 @@ class SequenceObjective(_LabelObjective):
                 kept.append(window.kept())
                 pools.append(np.full(len(kept[-1]), pool))
         inputs = self.model.pack(crops)
-        targets = self._targets(self.data.targets[examples[:, 0]])
+        targets = self._targets(self.data.targets[[example.sequence for example in examples]])
         return TrainingBatch(inputs, inputs.rows(kept), targets, torch.from_numpy(np.concatenate(pools)))
 
 
-def default_training(model: LanguageModel, train: Labelled) -> TrainingConfig:
+def default_training(model: LanguageModel, train: Corpus) -> TrainingConfig:
     """The optimiser, rate and batch size that suit a model and a table; the caller adds the limits."""
     # Enough sequences for a steady gradient, and enough steps in a pass over a small table.
-    wanted = max(2048, 8 * train.residues // len(train))
-    batch_tokens = int(np.clip(min(wanted, train.residues // 16), 1, 8192))
-    width = model.config.width
-    if width <= _WIDEST_SMALL_MODEL:
-        return TrainingConfig(batch_tokens=batch_tokens, learning_rate=0.4 / width, optimizer="muon")
-    # 1e-4 at ESM-2 8M's width of 320, and less for wider models.
-    rate = float(np.clip(1e-4 * (320 / width) ** 2.5, 1e-5, 1e-3))
-    return TrainingConfig(batch_tokens=batch_tokens, learning_rate=rate)
+    wanted = max(2048, 8 * len(train.tokens) // len(train))
+    batch_tokens = int(np.clip(min(wanted, len(train.tokens) // 16), 1, 8192))
+    return replace(training_for(model.config), batch_tokens=batch_tokens)
 
 
 def fine_tune(
@@ -129,7 +126,7 @@ def fine_tune(
     best: tuple[Predictor, Scores] | None = None
     validations = 0
 
-    def validate_when_due(state: RunState) -> None:
+    def validate_when_due(state: RunState, _: object) -> None:
         nonlocal best, validations
         if int(state.progress * VALIDATIONS) == validations:
             return

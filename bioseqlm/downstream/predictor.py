@@ -47,7 +47,8 @@ class Predictor:
         path = folder / _CONFIG_FILE
         if not path.is_file():
             raise BioseqlmError(
-                f"{folder} is not a predictor: it has no {_CONFIG_FILE}. Give a folder that `finetune` wrote."
+                f"{folder} is not a predictor: it has no {_CONFIG_FILE}. Give a folder that `finetune` wrote "
+                "from labels; one from pairs goes to `generate --source`."
             )
         stored = read_json(path)
         PREDICTOR_FORMAT.check(stored, path)

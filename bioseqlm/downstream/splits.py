@@ -52,3 +52,9 @@ def complete_splits(
         dealt[dealt == "test"] = "train"
     splits[training] = dealt[groups]
     return splits
+
+
+def split_origin(given: Sequence[str] | None) -> str:
+    return (
+        "random" if given is None else "table" if "valid" in given else "table, with random validation rows"
+    )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -26,9 +27,6 @@ _GPU_BATCH_TOKENS = 32_768
 _CPU_BATCH_TOKENS = 1024
 _TOKENS_PER_THREAD = 256
 
-# From a batch and the wanted residues of each of its sequences to their rows.
-Compute = Callable[[PackedBatch, list[np.ndarray]], Tensor]
-
 
 class Piece(NamedTuple):
     """One window of one sequence."""
@@ -37,6 +35,15 @@ class Piece(NamedTuple):
     window: Window
     tokens: np.ndarray  # what the model reads
     wanted: np.ndarray  # the indices in `tokens` to give results for
+    source: np.ndarray | None = None  # for an encoder-decoder: what its encoder reads
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens) + (0 if self.source is None else len(self.source))
+
+
+# From a group of pieces to the rows of their wanted residues.
+Compute = Callable[[list[Piece]], Tensor]
 
 
 class _Launched(NamedTuple):
@@ -80,8 +87,9 @@ class Runner:
     def states(self, pieces: Iterable[Piece], layers: Sequence[int]) -> Iterator[tuple[Piece, np.ndarray]]:
         """Each piece with its hidden states [wanted, layers, width]."""
 
-        def compute(batch: PackedBatch, wanted: list[np.ndarray]) -> Tensor:
-            rows = batch.rows(wanted)
+        def compute(group: list[Piece]) -> Tensor:
+            batch = self._pack(group)
+            rows = batch.rows([piece.wanted for piece in group])
             return torch.stack(
                 [x.index_select(0, rows) for x in self.model.hidden_states(batch, layers)], dim=1
             )
@@ -91,10 +99,29 @@ class Runner:
     def log_probabilities(self, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, np.ndarray]]:
         """Each piece with the model's prediction of its wanted residues [wanted, vocabulary]."""
 
-        def compute(batch: PackedBatch, wanted: list[np.ndarray]) -> Tensor:
-            return self.model(batch, batch.rows(wanted, predicting=self.model.causal)).log_softmax(-1)
+        def compute(group: list[Piece]) -> Tensor:
+            sources = [piece.source for piece in group if piece.source is not None]
+            if sources:
+                batch = self.model.pack([piece.tokens for piece in group], targets=True).to(
+                    self.runtime.device
+                )
+                source = self.model.pack(sources).to(self.runtime.device)
+            else:
+                batch, source = self._pack(group), None
+            rows = batch.rows([piece.wanted for piece in group], predicting=self.model.predicts_next)
+            return self.model(batch, rows, source=source).log_softmax(-1)
 
         return self._run(pieces, compute)
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        # A caller's autocast must not change the precision that we report.
+        with torch.inference_mode(), torch.autocast(self.runtime.device.type, enabled=False):
+            yield
+
+    def _pack(self, group: list[Piece]) -> PackedBatch:
+        batch = self.model.pack([piece.tokens for piece in group])
+        return batch.filled(self._row_multiple).to(self.runtime.device)
 
     def _run(self, pieces: Iterable[Piece], compute: Compute) -> Iterator[tuple[Piece, np.ndarray]]:
         # One batch ahead: a GPU computes it while the caller writes the last and we pack the next.
@@ -119,25 +146,23 @@ class Runner:
         group: list[Piece] = []
         tokens = 0
         for piece in pieces:
-            if group and tokens + len(piece.tokens) / 2 > self.batch_tokens:
+            if group and tokens + piece.size / 2 > self.batch_tokens:
                 yield group
                 group, tokens = [], 0
             group.append(piece)
-            tokens += len(piece.tokens)
+            tokens += piece.size
         if group:
             yield group
 
     def _launch(self, group: list[Piece], compute: Compute) -> _Launched:
         device = self.runtime.device
-        batch = self.model.pack([piece.tokens for piece in group]).filled(self._row_multiple).to(device)
-        # A caller's autocast must not change the precision that we report.
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-            results = compute(batch, [piece.wanted for piece in group]).to("cpu", non_blocking=True)
+        with self.computing():
+            results = compute(group).to("cpu", non_blocking=True)
         arrival = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
         return _Launched(group, results, arrival)
 
     def _shrink_batches(self, failed: list[Piece]) -> None:
-        tokens = sum(len(piece.tokens) for piece in failed)
+        tokens = sum(piece.size for piece in failed)
         if len(failed) == 1:
             raise _too_little_memory(self.runtime, f"{self.model.name} to read {tokens:,} residues")
         # Under half, so that even a failed pair of pieces is split.

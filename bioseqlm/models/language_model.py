@@ -1,7 +1,8 @@
-"""The masked encoder and the causal decoder: an embedding, a stack and a head."""
+"""The three architectures: an embedding, one stack or two, and a head."""
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,9 +12,10 @@ from torch.nn import functional
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.models.config import ModelConfig
 from bioseqlm.nn.batch import PackedBatch
-from bioseqlm.nn.cache import Cache
+from bioseqlm.nn.cache import Cache, once
 from bioseqlm.nn.linear import Linear
 from bioseqlm.nn.stack import Stack
+from bioseqlm.sequences.ngram import NGram
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 
@@ -34,49 +36,112 @@ class TokenHead(nn.Module):
 
 
 class LanguageModel(nn.Module):
-    """An encoder sees the whole sequence; a decoder is the same model with causal attention."""
+    """An encoder sees the whole sequence, and a decoder is the same model with causal attention.
 
-    def __init__(self, config: ModelConfig, tokenizer: Tokenizer, name: str = "unnamed") -> None:
+    An encoder-decoder embeds with its `stack`, as they do, and predicts with a second one. Once
+    fine-tuned on pairs it is a translator, whose decoder has a `target_tokenizer` of its own.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        tokenizer: Tokenizer,
+        name: str = "unnamed",
+        target_tokenizer: Tokenizer | None = None,
+    ) -> None:
         super().__init__()
         self.config = config
         self.tokenizer = tokenizer
+        self.target_tokenizer = target_tokenizer
         self.name = name
-        scale = config.width**-0.5 if config.tied_embeddings else 1.0
+        self.baseline: NGram | None = None  # counted on the sequences that the model was pretrained on
+        scale = config.width**-0.5 if config.tied_embeddings or config.scaled_embeddings else 1.0
         self.embedding = _token_vectors(len(tokenizer), config.width, scale)
         self.stack = Stack(config, self.causal)
-        self.head = None if config.head == "none" else TokenHead(config, len(tokenizer))
+        self.head = None if config.head == "none" else TokenHead(config, len(self.output_tokenizer))
+
+        self.decoder = self.target_embedding = self.alignment = None
+        if config.architecture == "encoder-decoder":
+            shape = replace(config, layers=config.decoder_layers or config.layers)
+            self.decoder = Stack(shape, causal=True, cross_attention=True)
+        if target_tokenizer is not None:
+            self.target_embedding = _token_vectors(len(target_tokenizer), config.width, scale)
+        if config.aligned_ratio:
+            self.alignment = Linear(config.width, config.aligned_ratio * config.width, config.bias)
 
     @classmethod
-    def new(cls, config: ModelConfig, tokenizer: Tokenizer, seed: int) -> "LanguageModel":
+    def new(
+        cls, config: ModelConfig, tokenizer: Tokenizer, seed: int, target_tokenizer: Tokenizer | None = None
+    ) -> "LanguageModel":
         """An untrained model. The caller's random state is left alone."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return cls(config, tokenizer, "a new model")
+            return cls(config, tokenizer, "a new model", target_tokenizer)
 
     @property
     def causal(self) -> bool:
+        """Whether a residue's embedding is blind to later ones."""
         return self.config.architecture == "decoder"
 
-    def pack(self, sequences: Sequence[np.ndarray]) -> PackedBatch:
-        """A batch of encoded sequences, each between a start and an end token."""
-        return PackedBatch.pack(sequences, self.tokenizer.bos_id, self.tokenizer.eos_id)
+    @property
+    def predicts_next(self) -> bool:
+        return self.config.architecture != "encoder"
 
-    def forward(self, batch: PackedBatch, rows: Tensor | None = None, cache: Cache | None = None) -> Tensor:
-        """Logits [tokens, vocabulary], or those at `rows` only."""
+    @property
+    def output_tokenizer(self) -> Tokenizer:
+        return self.target_tokenizer or self.tokenizer
+
+    @property
+    def source_context(self) -> int:
+        """The source residues that an aligned translator reads at once. Learned positions end."""
+        is_bounded = self.config.positions == "learned"
+        return self.config.context // (max(1, self.config.aligned_ratio) if is_bounded else 1)
+
+    def pack(self, sequences: Sequence[np.ndarray], *, targets: bool = False) -> PackedBatch:
+        """A batch of encoded sequences, each between a start and an end token."""
+        tokenizer = self.output_tokenizer if targets else self.tokenizer
+        return PackedBatch.pack(sequences, tokenizer.bos_id, tokenizer.eos_id)
+
+    def forward(
+        self,
+        batch: PackedBatch,
+        rows: Tensor | None = None,
+        cache: Cache | None = None,
+        source: PackedBatch | None = None,
+    ) -> Tensor:
+        """Logits [tokens, vocabulary], or those at `rows` only.
+
+        An encoder-decoder's encoder reads `source`, and its decoder `batch`.
+        """
         if self.head is None:
             raise BioseqlmError(f"{self.name} has no language-model head, so it can embed but not score.")
-        (states,) = self.hidden_states(batch, [self.config.layers], cache)
-        return self.head(states if rows is None else states[rows], self.embedding)
+        embedding = self.embedding if self.target_embedding is None else self.target_embedding
+        if self.decoder is None:
+            (states,) = self.hidden_states(batch, [self.config.layers], cache)
+        else:
+            assert source is not None, "an encoder-decoder needs a source"
+            encoded = once(cache, self.stack, lambda: self.hidden_states(source, [self.config.layers])[0])
+            x = self._embed(batch.tokens, embedding)
+            if (alignment := self.alignment) is not None:
+                hints = once(cache, alignment, lambda: alignment(encoded).reshape(-1, self.config.width))
+                x = x + functional.embedding(source.aligned_rows(batch, self.config.aligned_ratio), hints)
+            depth = len(self.decoder.blocks)
+            (states,) = self.decoder(x, batch.layout, [depth], (encoded, source.layout), cache)
+        return self.head(states if rows is None else states.index_select(0, rows), embedding)
 
     def hidden_states(
         self, batch: PackedBatch, layers: Sequence[int], cache: Cache | None = None
     ) -> list[Tensor]:
         """The states [tokens, width] after each of `layers`, from 0 (the embedding) to the last."""
-        x = functional.embedding(batch.tokens, self.embedding)
+        x = self._embed(batch.tokens, self.embedding)
         if self.config.token_dropout:
             visible = (batch.tokens != self.tokenizer.mask_id).to(x.dtype)
             x = x * (visible * (1 - self.config.token_dropout) / batch.layout.mean(visible))[:, None]
         return self.stack(x, batch.layout, layers, cache=cache)
+
+    def _embed(self, tokens: Tensor, embedding: Tensor) -> Tensor:
+        x = functional.embedding(tokens, embedding)
+        return x * self.config.width**0.5 if self.config.scaled_embeddings else x
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())

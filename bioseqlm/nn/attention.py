@@ -1,6 +1,5 @@
 """Multi-head attention over packed sequences."""
 
-from collections.abc import Callable
 from itertools import groupby
 
 import torch
@@ -8,14 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bioseqlm.nn.batch import Layout
-from bioseqlm.nn.cache import Cache
+from bioseqlm.nn.cache import Cache, once
 from bioseqlm.nn.config import StackConfig
 from bioseqlm.nn.kernels import LARGEST_HEAD, kernels_for
 from bioseqlm.nn.linear import Linear
-from bioseqlm.nn.positions import rotate
-
-# From the distances key minus query [queries, keys] to what is added to the scores [heads, queries, keys].
-AttentionBias = Callable[[Tensor], Tensor]
+from bioseqlm.nn.positions import AttentionBias, Relative, rotate
 
 
 def attend(
@@ -79,10 +75,11 @@ def _attend_in_runs(
     for (count, queries, keys), part in zip(runs, parts, strict=True):
         q, k, v = (rows.unflatten(0, (count, -1)).transpose(1, 2) for rows in part)
         mask = None
-        # torch's own causal mask would align a lone query with the first key.
-        if bias is not None or (causal and queries != keys):
+        # torch's own causal mask would align fewer queries with the first keys.
+        if bias is not None or (causal and 1 < queries < keys):
             mask = _score_mask(queries, keys, causal, bias, q)
-        output = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal and mask is None)
+        is_causal = causal and mask is None and queries > 1
+        output = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
         outputs.append(output.transpose(1, 2).flatten(0, 1))
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
@@ -99,30 +96,35 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.heads = config.heads
         self.causal = causal
-        self.qkv = Linear(config.width, 3 * config.width, config.bias)
-        self.output = Linear(config.width, config.width, config.bias)
+        self.qkv = Linear(config.width, 3 * config.heads * config.head_size, config.bias)
+        self.output = Linear(config.heads * config.head_size, config.width, config.bias)
 
-    def forward(self, x: Tensor, layout: Layout, rotation: Tensor, cache: Cache | None) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout, relative: Relative, cache: Cache | None) -> Tensor:
+        rotation, bias = relative
         qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
-        if cache is None and qkv.shape[-1] <= LARGEST_HEAD and (kernels := kernels_for(qkv)):
+        if cache is None and bias is None and qkv.shape[-1] <= LARGEST_HEAD and (kernels := kernels_for(qkv)):
             return self.output(kernels.attend(qkv, rotation, layout, self.causal).flatten(1))
         query, key, value = qkv.unbind(1)
         query, key, key_layout = rotate(query, rotation), rotate(key, rotation), layout
         if cache is not None:
             history, key_layout = cache.extend(self, torch.stack([key, value], dim=1), layout)
             key, value = history.unbind(1)
-        return self.output(attend(query, key, value, layout, key_layout, causal=self.causal).flatten(1))
+        mixed = attend(query, key, value, layout, key_layout, causal=self.causal, bias=bias)
+        return self.output(mixed.flatten(1))
 
 
 class CrossAttention(nn.Module):
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
         self.heads = config.heads
-        self.query = Linear(config.width, config.width, config.bias)
-        self.key_value = Linear(config.width, 2 * config.width, config.bias)
-        self.output = Linear(config.width, config.width, config.bias)
+        self.query = Linear(config.width, config.heads * config.head_size, config.bias)
+        self.key_value = Linear(config.width, 2 * config.heads * config.head_size, config.bias)
+        self.output = Linear(config.heads * config.head_size, config.width, config.bias)
 
-    def forward(self, x: Tensor, layout: Layout, source: Tensor, source_layout: Layout) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout, source: Tensor, source_layout: Layout, cache: Cache | None
+    ) -> Tensor:
         query = self.query(x).unflatten(-1, (self.heads, -1))
-        key, value = self.key_value(source).unflatten(-1, (2, self.heads, -1)).unbind(1)
+        key_value = once(cache, self, lambda: self.key_value(source))
+        key, value = key_value.unflatten(-1, (2, self.heads, -1)).unbind(1)
         return self.output(attend(query, key, value, layout, source_layout).flatten(1))

@@ -74,3 +74,9 @@ class PackedBatch:
         firsts = np.cumsum(self.layout.lengths) - self.layout.lengths + (0 if predicting else 1)
         rows = np.concatenate([first + indices for first, indices in zip(firsts, residues, strict=False)])
         return send(torch.from_numpy(rows), self.tokens.device)
+
+    def aligned_rows(self, target: "PackedBatch", ratio: int) -> Tensor:
+        """For each target token, the row that its next residue stands for, with each row cut in `ratio`."""
+        bounds, owners = self.layout.boundaries.long(), target.layout.owners
+        rows = (bounds[owners] + 1) * ratio + target.layout.positions
+        return rows.minimum(bounds[owners + 1] * ratio - 1)

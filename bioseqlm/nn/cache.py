@@ -1,5 +1,8 @@
 """What a causal model remembers between calls, so that it reads each token once."""
 
+from collections.abc import Callable
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
 
@@ -11,11 +14,29 @@ class Cache:
 
     def __init__(self) -> None:
         self._histories: dict[nn.Module, list[Tensor]] = {}
+        self._constants: dict[nn.Module, Tensor] = {}
 
-    def extend(self, owner: nn.Module, rows: Tensor, layout: Layout) -> tuple[Tensor, Layout]:
-        """Append `rows` [tokens, ...] to each sequence's history. Returns all of it, packed."""
-        histories = list(rows.split(layout.lengths))
+    def extend(
+        self, owner: nn.Module, rows: Tensor, layout: Layout, keep: int | None = None
+    ) -> tuple[Tensor, Layout]:
+        """Append `rows` [tokens, ...] to each sequence's history, and return all of it, packed.
+
+        With `keep`, only so many of each sequence's last rows are remembered for the next call.
+        """
+        lengths = list(layout.lengths)
         if owner in self._histories:
-            histories = [torch.cat(parts) for parts in zip(self._histories[owner], histories, strict=True)]
-        self._histories[owner] = histories
-        return torch.cat(histories), Layout.of([len(history) for history in histories]).to(rows.device)
+            pairs = list(zip(self._histories[owner], rows.split(lengths), strict=True))
+            rows = torch.cat(list(chain.from_iterable(pairs)))
+            lengths = [old.shape[0] + new.shape[0] for old, new in pairs]
+        histories = rows.split(lengths)
+        self._histories[owner] = list(histories) if keep is None else [part[-keep:] for part in histories]
+        return rows, Layout.of(lengths).to(rows.device)
+
+
+def once(cache: Cache | None, owner: nn.Module, compute: Callable[[], Tensor]) -> Tensor:
+    """For what depends on the source alone: with a cache, it is computed in the first call only."""
+    if cache is None:
+        return compute()
+    if owner not in cache._constants:
+        cache._constants[owner] = compute()
+    return cache._constants[owner]

@@ -18,7 +18,7 @@ class Convolution(nn.Module):
     def forward(self, x: Tensor, layout: Layout, cache: Cache | None) -> Tensor:
         if cache is None:
             return self._convolve(x, layout)
-        history, history_layout = cache.extend(self, x, layout)
+        history, history_layout = cache.extend(self, x, layout, keep=self.reach_back + 1)
         outputs = self._convolve(history, history_layout).split(history_layout.lengths)
         return torch.cat([output[-new:] for output, new in zip(outputs, layout.lengths, strict=True)])
 

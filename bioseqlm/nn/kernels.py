@@ -27,8 +27,10 @@ class Kernels(NamedTuple):
     instruction_set: str
     openmp_entry: int  # the address of GOMP_parallel in the OpenMP runtime that torch uses
 
-    def attend(self, qkv: Tensor, rotation: Tensor, layout: Layout, causal: bool) -> Tensor:
+    def attend(self, qkv: Tensor, rotation: Tensor | None, layout: Layout, causal: bool) -> Tensor:
         """Rotary self-attention: from [tokens, 3, heads, head_size] to [tokens, heads, head_size]."""
+        if rotation is None:
+            rotation = torch.ones(len(qkv), qkv.shape[-1] // 2, dtype=torch.complex64)
         output = qkv.new_empty(len(qkv), *qkv.shape[2:])
         tensors = qkv, torch.view_as_real(rotation).flatten(1), layout.boundaries, output
         self.module.attend(self._setting(), *map(_array, tensors), causal)

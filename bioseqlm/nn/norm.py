@@ -1,4 +1,4 @@
-"""The residual add and the layer norm after it, as one step."""
+"""The residual add and the norm after it, as one step."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,10 @@ class AddNorm(nn.Module):
     def __init__(self, config: StackConfig, for_products: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(config.width))
-        self.bias = nn.Parameter(torch.zeros(config.width)) if config.bias else None
+        self.bias = (
+            nn.Parameter(torch.zeros(config.width)) if config.bias and config.norm == "layer" else None
+        )
+        self.centred = config.norm == "layer"
         self.eps = config.norm_eps
         self.for_products = for_products
         self.output_dtype: torch.dtype | None = None  # by default, the stream's
@@ -21,7 +24,12 @@ class AddNorm(nn.Module):
     def forward(self, stream: Tensor, update: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sum, and its normalised copy: both [tokens, width]."""
         dtype = self.output_dtype or stream.dtype
-        if update is not None and stream.dtype == torch.float32 and (kernels := kernels_for(update)):
+        is_fusable = self.centred and stream.dtype == torch.float32
+        if is_fusable and update is not None and (kernels := kernels_for(update)):
             return kernels.add_norm(stream, update, self.weight, self.bias, self.eps, dtype)
         total = stream if update is None else stream + update
-        return total, torch.layer_norm(total, self.weight.shape, self.weight, self.bias, self.eps).to(dtype)
+        if self.centred:
+            return total, torch.layer_norm(total, self.weight.shape, self.weight, self.bias, self.eps).to(
+                dtype
+            )
+        return total, torch.rms_norm(total, self.weight.shape, self.weight, self.eps).to(dtype)

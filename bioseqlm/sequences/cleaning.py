@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bioseqlm.errors import BioseqlmError
 
 _LAYOUT = (string.whitespace + string.digits).encode()
+_UPPER_CASE = bytes(range(256)).upper()
 _GAPS = b"-."
 # "*" and "?" are in no vocabulary, so each becomes one unknown residue.
 _RESIDUES = (string.ascii_uppercase + "*?").encode()
@@ -21,7 +22,9 @@ class Cleaned(NamedTuple):
 def clean(sequence: str) -> Cleaned:
     if not sequence.isascii():
         sequence = sequence.translate({ord(char): _as_ascii(char) for char in set(sequence)})
-    text = sequence.encode().translate(None, _LAYOUT).upper()
+    text = sequence.encode().translate(_UPPER_CASE, _LAYOUT)
+    if text.isalpha():
+        return Cleaned(text, 0, 0)
     ungapped = text.translate(None, _GAPS)
     letters = ungapped.removesuffix(b"*")
     if strays := letters.translate(None, _RESIDUES):

@@ -11,7 +11,7 @@ import numpy as np
 from bioseqlm.errors import counted
 from bioseqlm.sequences.tokenizer import Tokenizer
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, index: int) -> np.ndarray:
+    def __getitem__(self, index: int | np.integer) -> np.ndarray:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -78,7 +78,7 @@ def content_hash(tokens: np.ndarray) -> bytes:
 
 def spool(sequences: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
     """Flat bytes and offsets. The bytes live in an unnamed file, so they may outgrow memory."""
-    with TemporaryFile() as file:
+    with TemporaryFile(buffering=_CHUNK) as file:
         lengths = np.fromiter(map(file.write, sequences), np.int64)
         file.flush()
         flat = np.asarray(np.memmap(file, np.uint8, "r+")) if lengths.any() else np.empty(0, np.uint8)

@@ -37,10 +37,32 @@ def encode_records(
     records: Iterable[Record], source: str, tokenizer: Tokenizer | None, alphabet: Alphabet | None
 ) -> Sequences:
     """Tokenise with a model's `tokenizer`, or with a new one. `alphabet` overrides the detection."""
-    if alphabet is not None:
-        check_choice("alphabet", alphabet, Alphabet)
     ids: list[str] = []
     descriptions: list[str] = []
+
+    def remembering() -> Iterator[Record]:
+        for record in records:
+            ids.append(record.id)
+            descriptions.append(record.description)
+            yield record
+
+    corpus, skipped = encode_corpus(remembering(), source, tokenizer, alphabet)
+    ids, descriptions = (
+        [x for i, x in enumerate(texts) if i not in skipped] for texts in (ids, descriptions)
+    )
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        log.warning(
+            "%s: repeated ids %s. Every record is kept; tell them apart by row.", source, first_few(repeated)
+        )
+    return Sequences(ids, descriptions, corpus, list(skipped))
+
+
+def encode_corpus(
+    records: Iterable[Record], source: str, tokenizer: Tokenizer | None, alphabet: Alphabet | None
+) -> tuple[Corpus, dict[int, str]]:
+    """As `encode_records`, but keeping no names, except those of the empty records by their index."""
+    if alphabet is not None:
+        check_choice("alphabet", alphabet, Alphabet)
     empty: dict[int, str] = {}
     removed: Counter[str] = Counter()
     doubtful: list[str] = []
@@ -54,25 +76,23 @@ def encode_records(
                     raise BioseqlmError(
                         f"{source}, {record.place} ({shortened(record.id)!r}): {error}"
                     ) from None
-                removed["gap"] += gaps
-                removed["final stop"] += final_stops
-                if _PLACEHOLDER.fullmatch(record.sequence):
+                if gaps or final_stops:
+                    removed.update({"gap": gaps, "final stop": final_stops})
+                if len(letters) < 20 and _PLACEHOLDER.fullmatch(record.sequence):
                     doubtful.append(f"{record.place}: {record.sequence}")
                 if letters:
-                    ids.append(record.id)
-                    descriptions.append(record.description)
                     bar.update(len(letters))
                     yield letters
                 else:
                     empty[index] = record.id or record.place
 
     flat, offsets = spool(cleaned_sequences())
-    if not ids:
+    if not len(flat):
         raise BioseqlmError(f"{source} holds no sequence with a residue in it. Check the step that wrote it.")
     letter_counts = byte_counts(flat)
     tokenizer = _choose_tokenizer(alphabet or guess_alphabet(letter_counts), tokenizer, source)
     for chunk in chunks(flat):
-        chunk[:] = tokenizer.table[chunk]
+        chunk.data[:] = chunk.tobytes().translate(tokenizer.table.tobytes())
 
     _report_changes(source, removed, letter_counts, tokenizer)
     if doubtful:
@@ -81,11 +101,7 @@ def encode_records(
         log.warning(
             "%s: skipped %s: %s.", source, counted(len(empty), "empty record"), first_few([*empty.values()])
         )
-    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
-        log.warning(
-            "%s: repeated ids %s. Every record is kept; tell them apart by row.", source, first_few(repeated)
-        )
-    return Sequences(ids, descriptions, Corpus(tokenizer, flat, offsets), list(empty))
+    return Corpus(tokenizer, flat, offsets), empty
 
 
 def _choose_tokenizer(found: Alphabet | None, tokenizer: Tokenizer | None, source: str) -> Tokenizer:

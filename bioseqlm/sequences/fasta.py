@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import dropwhile
 
 from Bio.SeqIO.FastaIO import SimpleFastaParser
 
@@ -17,25 +19,35 @@ def is_header(line: str) -> bool:
     return _unindented(line).startswith(">")
 
 
-def read_fasta(lines: Iterable[str], source: str) -> Iterator[Record]:
-    for number, (header, sequence) in enumerate(SimpleFastaParser(_body(lines, source)), start=1):
+def read_fasta(blocks: Iterable[str], source: str) -> Iterator[Record]:
+    """`blocks` are pieces of the text that end at the ends of lines."""
+    lines = dropwhile(partial(_is_title, source), _tidy_lines(blocks))
+    for number, (header, sequence) in enumerate(SimpleFastaParser(lines), start=1):
         words: list[str] = header.split(maxsplit=1)
         name, description, *_ = [*words, "", ""]
         yield Record(name, description, sequence, f"record {number}")
 
 
-def _body(lines: Iterable[str], source: str) -> Iterator[str]:
-    """The lines from the first header on, without comments and blanks."""
-    started = warned = False
-    for line in map(_unindented, lines):
-        if not line or line.startswith(_COMMENT_MARKS):
-            continue
-        started = started or line.startswith(">")
-        if started:
-            yield line
-        elif not warned and line.rstrip().isalpha() and len(line.rstrip()) > _LONGEST_TITLE_WORD:
-            log.warning("%s: skipped a sequence above the first '>'. Give it a header to keep it.", source)
-            warned = True
+def _tidy_lines(blocks: Iterable[str]) -> Iterator[str]:
+    """Without comments and indents. Plain lines of residues pass as one, which is several times faster."""
+    for block in blocks:
+        for index, text in enumerate(f"\n{block}".split("\n>")):
+            header, _, body = text.partition("\n")
+            if index:
+                yield f">{header}"
+            if ">" in body or ";" in body or "#" in body:
+                lines = map(_unindented, body.split("\n"))
+                yield from (line for line in lines if line and not line.startswith(_COMMENT_MARKS))
+            elif body:
+                yield body
+
+
+def _is_title(source: str, text: str) -> bool:
+    if text.startswith(">"):
+        return False
+    if any(line.strip().isalpha() and len(line.strip()) > _LONGEST_TITLE_WORD for line in text.split("\n")):
+        log.warning("%s: skipped a sequence above the first '>'. Give it a header to keep it.", source)
+    return True
 
 
 def _unindented(line: str) -> str:

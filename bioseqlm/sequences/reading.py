@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from Bio.Seq import Seq
@@ -15,7 +15,7 @@ from bioseqlm.sequences.encoding import Sequences, encode_records
 from bioseqlm.sequences.fasta import is_header, read_fasta
 from bioseqlm.sequences.records import Record
 from bioseqlm.sequences.tables import Table
-from bioseqlm.sequences.text import read_lines
+from bioseqlm.sequences.text import lines_of, read_blocks
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 SequenceSource = StrPath | Iterable[str]
@@ -43,32 +43,33 @@ def read_sequences(source: SequenceSource, tokenizer: Tokenizer | None, options:
         raise BioseqlmError(
             f"{shortened(name)} does not exist. Check the path; in Python, a sequence goes in a list."
         )
-    return encode_records(_read_records(name, options), name, tokenizer, options.alphabet)
+    return encode_records(read_records(name, options), name, tokenizer, options.alphabet)
 
 
 def open_table(path: str, sequence_column: str | None) -> Table:
-    is_fasta, lines = _open(path)
+    is_fasta, blocks = _open(path)
     if is_fasta:
         raise BioseqlmError(f"{path} is a FASTA file. Give a table with a sequence and a label column.")
-    return Table(lines, path, sequence_column)
+    return Table(lines_of(blocks), path, sequence_column)
 
 
-def _read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
-    is_fasta, lines = _open(path)
+def read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
+    is_fasta, blocks = _open(path)
     if is_fasta:
-        return read_fasta(lines, path)
-    table = Table(lines, path, options.sequence_column)
+        return read_fasta(blocks, path)
+    table = Table(lines_of(blocks), path, options.sequence_column)
     id_column = table.optional_column("id", options.id_column)
     return (table.record(row, id_column) for row in table.rows())
 
 
 def _open(path: str) -> tuple[bool, Iterator[str]]:
-    """Whether the file is FASTA, and all its lines. It is opened once, so it may be a pipe."""
-    lines = read_lines(path)
+    """Whether the file is FASTA, and all its text. It is opened once, so it may be a pipe."""
+    blocks = read_blocks(path)
+    first_block = next(block for block in blocks if not block.isspace())
     head = []
-    for line in lines:
+    for line in islice(lines_of([first_block]), _LINES_TO_FIND_FORMAT):
         head.append(line)
-        if is_header(line) or len(head) == _LINES_TO_FIND_FORMAT:
+        if is_header(line):
             break
     first_line = next((line for line in head if not line.isspace()), "")
     for mark, name in _OTHER_FORMATS.items():
@@ -76,7 +77,7 @@ def _open(path: str) -> tuple[bool, Iterator[str]]:
             raise BioseqlmError(f"{path} looks like {name}, which is not supported. Convert it to FASTA.")
     # In a table, ids may have kept the ">" of the FASTA file that they came from.
     is_table = len(head) > 1 and _TABLE_SUFFIXES.intersection(Path(path.lower()).suffixes)
-    return is_header(head[-1]) and not is_table, chain(head, lines)
+    return is_header(head[-1]) and not is_table, chain([first_block], blocks)
 
 
 def _read_strings(strings: list[str], tokenizer: Tokenizer | None, alphabet: Alphabet | None) -> Sequences:

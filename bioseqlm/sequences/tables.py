@@ -22,20 +22,24 @@ class Row:
 
 
 class Table:
-    """A table read once, row by row. Its header is the first line that names the sequence column."""
+    """A table read once, row by row. Its header is the first line that names the sequence column.
+
+    In a table of pairs, that is the column `source`.
+    """
 
     def __init__(self, lines: Iterable[str], source: str, sequence_column: str | None = None) -> None:
         self.source = source
         lines = iter(lines)
         head = list(islice(lines, _LINES_TO_FIND_HEADER))
-        self._header_index, self.separator = _find_header(head, sequence_column or "sequence", source)
+        self._header_index, self.separator, found = _find_header(head, sequence_column, source)
         self._reader = csv.reader(
             chain(head[self._header_index :], lines), delimiter=self.separator, skipinitialspace=True
         )
         self._names = [_normalised(cell) for cell in next(self._reader)]
         while not self._names[-1]:
             self._names.pop()
-        self._sequence = self.column("sequence", sequence_column)
+        self._sequence = self.column("sequence", found)
+        self.holds_pairs = "target" in self._names and "label" not in self._names and found == "source"
 
     def column(self, role: str, name: str | None) -> int:
         """The index of the column that the user named, or else of the one called `role`."""
@@ -85,13 +89,15 @@ class Table:
         return Record(name, "", row.cells[self._sequence], f"row {row.number}")
 
 
-def _find_header(head: list[str], sequence_column: str, source: str) -> tuple[int, str]:
-    wanted = _normalised(sequence_column)
-    for index, line in enumerate(head):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if wanted in map(_normalised, cells):
-                return index, separator
+def _find_header(head: list[str], named: str | None, source: str) -> tuple[int, str, str]:
+    """The header's index, the separator, and the name of the sequence column."""
+    sequence_column = named or "sequence"
+    for wanted in ([_normalised(sequence_column)], *([] if named else [["source", "target"]])):
+        for index, line in enumerate(head):
+            for separator in _SEPARATORS:
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                if set(wanted) <= set(map(_normalised, cells)):
+                    return index, separator, wanted[0]
     first_line = next((line.strip() for line in head if line.strip()), "")
     raise BioseqlmError(
         f"{source} has neither a FASTA header ('>') nor a column {sequence_column!r}; it starts with "

@@ -1,6 +1,8 @@
 """The lines of a text file, plain or compressed, with every way to fail turned into one message."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from io import StringIO
+from itertools import chain
 from pathlib import Path
 
 from xopen import xopen
@@ -10,18 +12,27 @@ from bioseqlm.options import StrPath
 
 
 def read_lines(path: StrPath) -> Iterator[str]:
+    return lines_of(read_blocks(path))
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(map(StringIO, blocks))
+
+
+def read_blocks(path: StrPath) -> Iterator[str]:
+    """The text in pieces of many whole lines."""
     not_text = BioseqlmError(
         f"{path} is not UTF-8 text: it is a binary file, or text in another encoding. "
         "Save it as UTF-8 FASTA or CSV."
     )
     blank = True
     try:
-        with xopen(Path(path), "rt", encoding="utf-8-sig", threads=0) as lines:
-            for line in lines:
-                if "\0" in line:
+        with xopen(Path(path), "rt", encoding="utf-8-sig", threads=0) as text:
+            while block := text.read(2**18) + text.readline():
+                if "\0" in block:
                     raise not_text
-                blank = blank and line.isspace()
-                yield line
+                blank = blank and block.isspace()
+                yield block
     except BioseqlmError:
         raise
     except UnicodeDecodeError as error:

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from Bio.Data.IUPACData import ambiguous_dna_complement
 
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.options import Alphabet
 from bioseqlm.sequences.alphabets import LETTERS
 from bioseqlm.sequences.cleaning import clean
 from bioseqlm.settings import STRICT
+
+_SENTINEL = "<span"
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,10 @@ class Tokenizer:
             raise BioseqlmError("a vocabulary holds at most 256 tokens.")
 
     @classmethod
-    def for_alphabet(cls, alphabet: Alphabet) -> "Tokenizer":
+    def for_alphabet(cls, alphabet: Alphabet, sentinels: int = 0) -> "Tokenizer":
         letters = LETTERS[alphabet]
-        return cls(alphabet, (*letters.standard, letters.unknown, *letters.rare, cls.bos, cls.eos, cls.mask))
+        special = (cls.bos, cls.eos, cls.mask, *(f"{_SENTINEL}{number}>" for number in range(sentinels)))
+        return cls(alphabet, (*letters.standard, letters.unknown, *letters.rare, *special))
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -55,6 +59,21 @@ class Tokenizer:
         for written, read in LETTERS[self.alphabet].synonyms:
             table[ord(written)] = table[ord(read)]
         return table
+
+    def reverse_complement(self, tokens: np.ndarray) -> np.ndarray:
+        return self._complements[tokens[::-1]]
+
+    @cached_property
+    def _complements(self) -> np.ndarray:
+        complements = np.arange(256, dtype=np.uint8)
+        for base, partner in ambiguous_dna_complement.items():
+            complements[self.table[ord(base)]] = self.table[ord(partner)]
+        return complements
+
+    @cached_property
+    def sentinel_ids(self) -> np.ndarray:
+        """The tokens that number the hidden spans of a sequence."""
+        return np.flatnonzero([token.startswith(_SENTINEL) for token in self.vocabulary])
 
     @property
     def bos_id(self) -> int:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from bioseqlm.errors import counted
+from bioseqlm.errors import BioseqlmError, counted
 from bioseqlm.settings import STRICT
 
 
@@ -19,10 +19,17 @@ class TrainingConfig:
     weight_decay: NonNegativeFloat = 0.01
     warmup_steps: PositiveInt = 50
     gradient_clip: PositiveFloat = 1.0
+    reverse_complement: bool = True  # read half of the crops from the other strand, if they are DNA
+    sharded: bool = False  # spread the weights and the optimiser's state over the devices
+    checkpoint_seconds: NonNegativeFloat = 30.0
     # The run ends at whichever of these it reaches first.
     max_steps: PositiveInt | None = None
     max_minutes: PositiveFloat | None = None
     max_epochs: PositiveFloat | None = None
+
+    def __post_init__(self) -> None:
+        if self.sharded and self.optimizer != "adamw":
+            raise BioseqlmError("Muon needs whole matrices. With `sharded: true`, set `optimizer: adamw`.")
 
     def describe_limits(self) -> str:
         """Such as "500 steps or 10 minutes"; empty if there is no limit."""

@@ -1,7 +1,8 @@
 """What a model is trained to predict: from examples to a batch, and from a batch to a loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -10,8 +11,8 @@ from torch.nn import functional
 
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.nn.batch import PackedBatch, send
-from bioseqlm.sequences.corpus import Corpus
-from bioseqlm.sequences.masking import choose_masked
+from bioseqlm.sequences.masking import choose_masked, hide_spans
+from bioseqlm.training.holdout import Spans
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,32 @@ class TrainingBatch:
     rows: Tensor  # the rows of `inputs` that the loss reads
     targets: Tensor  # one per row, or one per pool
     pools: Tensor | None = None  # for each row, the target whose mean it is part of
+    source: PackedBatch | None = None  # what an encoder-decoder's encoder reads
+
+    @property
+    def tokens(self) -> int:
+        return len(self.inputs.tokens) + (0 if self.source is None else len(self.source.tokens))
 
     def to(self, device: torch.device) -> "TrainingBatch":
         pools = None if self.pools is None else send(self.pools, device)
+        source = None if self.source is None else self.source.to(device)
         return TrainingBatch(
-            self.inputs.to(device), send(self.rows, device), send(self.targets, device), pools
+            self.inputs.to(device), send(self.rows, device), send(self.targets, device), pools, source
         )
+
+
+class Example(NamedTuple):
+    sequence: int
+    start: int
+    stop: int
+    rng: np.random.Generator  # its own, so that its fate does not depend on which device it goes to
 
 
 class Objective(Protocol):
     def examples(self, rng: np.random.Generator) -> np.ndarray:
         """One pass over the data, as rows of (sequence, start, stop)."""
 
-    def batch(self, examples: np.ndarray, rng: np.random.Generator) -> TrainingBatch: ...
+    def batch(self, examples: Sequence[Example]) -> TrainingBatch: ...
 
     def loss(self, model: Any, batch: TrainingBatch) -> tuple[Tensor, int]:
         """The summed loss, and the number of predictions in it."""
@@ -48,53 +62,70 @@ def random_crops(lengths: np.ndarray, context: int, rng: np.random.Generator) ->
     return np.stack([sequences, starts.clip(min=0), (starts + context).clip(max=lengths[sequences])], axis=1)
 
 
+def token_batch(
+    model: LanguageModel,
+    inputs: Sequence[np.ndarray],
+    answers: Sequence[np.ndarray],
+    sources: Sequence[np.ndarray] | None = None,
+) -> TrainingBatch:
+    """`answers` has a token for each input residue, then maybe the end token; unknown ones are not asked."""
+    batch = model.pack(inputs, targets=True)
+    asked = [np.flatnonzero(tokens != model.output_tokenizer.unknown_id) for tokens in answers]
+    targets = np.concatenate([tokens[indices] for tokens, indices in zip(answers, asked, strict=True)])
+    rows = batch.rows(asked, predicting=model.predicts_next)
+    source = None if sources is None else model.pack(sources)
+    return TrainingBatch(batch, rows, torch.from_numpy(targets.astype(np.int64)), source=source)
+
+
+def token_loss(model: LanguageModel, batch: TrainingBatch) -> tuple[Tensor, int]:
+    logits = model(batch.inputs, batch.rows, source=batch.source)
+    return functional.cross_entropy(logits.float(), batch.targets, reduction="sum"), len(batch.targets)
+
+
 @dataclass
-class _TokenObjective:
+class PretrainingObjective:
     model: LanguageModel
-    corpus: Corpus
+    data: Spans
+    both_strands: bool = False
 
     def examples(self, rng: np.random.Generator) -> np.ndarray:
-        return random_crops(self.corpus.lengths, self.model.config.context, rng)
+        return self.data.place(random_crops(self.data.lengths, self.model.config.context, rng))
+
+    def batch(self, examples: Sequence[Example]) -> TrainingBatch:
+        prepare = {"masked": self._masked, "causal": self._causal, "denoise": self._noised}
+        inputs, answers, *sources = zip(*map(prepare[self.model.config.objective], examples), strict=True)
+        return token_batch(self.model, inputs, answers, *sources)
 
     def loss(self, model: LanguageModel, batch: TrainingBatch) -> tuple[Tensor, int]:
-        logits = model(batch.inputs, batch.rows)
-        return functional.cross_entropy(logits.float(), batch.targets, reduction="sum"), len(batch.targets)
+        return token_loss(model, batch)
 
-    def _batch(
-        self, crops: list[np.ndarray], asked: list[np.ndarray], answers: list[np.ndarray]
-    ) -> TrainingBatch:
-        inputs = self.model.pack(crops)
-        targets = torch.from_numpy(np.concatenate(answers).astype(np.int64))
-        return TrainingBatch(inputs, inputs.rows(asked, predicting=self.model.causal), targets)
+    def _crop(self, example: Example) -> tuple[np.ndarray, bool]:
+        """Its tokens, and whether the sequence really ends with them."""
+        sequence = self.data.corpus[example.sequence]
+        crop = sequence[example.start : example.stop]
+        if self.both_strands and example.rng.random() < 0.5:
+            return self.model.tokenizer.reverse_complement(crop), example.start == 0
+        return crop, example.stop == len(sequence)
 
+    def _masked(self, example: Example) -> tuple[np.ndarray, ...]:
+        """Predict 15% of the residues. Of those, 80% are masked, 10% randomised and 10% left."""
+        tokenizer, rng, (crop, _) = self.model.tokenizer, example.rng, self._crop(example)
+        asked = choose_masked(crop, tokenizer.unknown_id, rng)
+        shown, answers, draws = crop.copy(), np.full_like(crop, tokenizer.unknown_id), rng.random(len(asked))
+        answers[asked] = crop[asked]
+        shown[asked[draws < 0.8]] = tokenizer.mask_id
+        randomised = asked[draws >= 0.9]
+        shown[randomised] = rng.choice(tokenizer.standard_ids, len(randomised))
+        return shown, answers
 
-class MaskedObjective(_TokenObjective):
-    """Predict 15% of the residues. Of those, 80% are masked, 10% randomised and 10% left."""
+    def _causal(self, example: Example) -> tuple[np.ndarray, ...]:
+        """Predict each residue from those before it, and the end token where a sequence really ends."""
+        crop, ends = self._crop(example)
+        return crop, np.append(crop, self.model.tokenizer.eos_id) if ends else crop
 
-    def batch(self, examples: np.ndarray, rng: np.random.Generator) -> TrainingBatch:
-        tokenizer = self.model.tokenizer
-        crops = [self.corpus[sequence][start:stop].copy() for sequence, start, stop in examples]
-        asked = [choose_masked(crop, tokenizer.unknown_id, rng) for crop in crops]
-        answers = [crop[indices] for crop, indices in zip(crops, asked, strict=True)]
-        for crop, indices in zip(crops, asked, strict=True):
-            draws = rng.random(len(indices))
-            crop[indices[draws < 0.8]] = tokenizer.mask_id
-            randomised = indices[draws >= 0.9]
-            crop[randomised] = rng.choice(tokenizer.standard_ids, len(randomised))
-        return self._batch(crops, asked, answers)
-
-
-class CausalObjective(_TokenObjective):
-    """Predict each residue from those before it, and the end token where a sequence really ends."""
-
-    def batch(self, examples: np.ndarray, rng: np.random.Generator) -> TrainingBatch:
-        tokenizer = self.model.tokenizer
-        crops, asked, answers = [], [], []
-        for sequence, start, stop in examples:
-            crop = self.corpus[sequence][start:stop]
-            targets = np.append(crop, tokenizer.eos_id) if stop == len(self.corpus[sequence]) else crop
-            known = np.flatnonzero(targets != tokenizer.unknown_id)
-            crops.append(crop)
-            asked.append(known)
-            answers.append(targets[known])
-        return self._batch(crops, asked, answers)
+    def _noised(self, example: Example) -> tuple[np.ndarray, ...]:
+        """Read the crop with spans hidden, and write what was there."""
+        tokenizer, (crop, _) = self.model.tokenizer, self._crop(example)
+        sentinels = self.model.config.denoising == "sentinels"
+        noised = hide_spans(crop, range(len(crop)), tokenizer, sentinels, example.rng)
+        return noised.target, np.append(noised.target, tokenizer.eos_id), noised.source

@@ -2,28 +2,50 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
-from bioseqlm.training.objectives import Objective, TrainingBatch
+from bioseqlm.training.objectives import Example, Objective, TrainingBatch
+
+
+class Planned(NamedTuple):
+    batch: TrainingBatch
+    weight: int  # 0 where a device has no share in this batch, and only keeps step with the others
+    epochs: float  # the passes over the data that the batch completes
 
 
 @dataclass
 class BatchPlan:
+    """Endless, from the batch `first` on. Of each batch, the device `rank` gets its share."""
+
     objective: Objective
     batch_tokens: int
     seed: int
+    first: int = 0
+    rank: int = 0
+    devices: int = 1
 
-    def __iter__(self) -> Iterator[tuple[TrainingBatch, float]]:
-        """Endless: each batch, and the number of passes over the data that it completes."""
+    def __iter__(self) -> Iterator[Planned]:
+        skip = self.first
         for epoch in count():
             rng = np.random.default_rng([self.seed, epoch])
-            examples = rng.permutation(self.objective.examples(rng))
-            lengths = examples[:, 2] - examples[:, 1]
-            _, firsts = np.unique((lengths.cumsum() - lengths) // self.batch_tokens, return_index=True)
-            for number, (start, stop) in enumerate(pairwise([*firsts, len(examples)]), start=1):
+            examples = self.objective.examples(rng)
+            order = rng.permutation(len(examples))
+            lengths = (examples[:, 2] - examples[:, 1])[order]
+            numbers = (lengths.cumsum() - lengths) // self.batch_tokens
+            edges = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
+            batches = len(edges) - 1
+            for number in range(skip, batches):
+                places = np.arange(edges[number], edges[number + 1])
                 # Sorted, since neighbours of equal length share an attention call.
-                chosen = examples[start:stop][np.argsort(lengths[start:stop], kind="stable")]
-                batch = self.objective.batch(chosen, np.random.default_rng([self.seed, epoch, number]))
-                yield batch, epoch + number / len(firsts)
+                share = order[places[np.argsort(lengths[places], kind="stable")]][self.rank :: self.devices]
+                chosen = [
+                    Example._make([*examples[index], np.random.default_rng([self.seed, epoch, index + 1])])
+                    for index in (share if len(share) else order[places[:1]])
+                ]
+                yield Planned(
+                    self.objective.batch(chosen), min(len(share), 1), epoch + (number + 1) / batches
+                )
+            skip = max(0, skip - batches)

@@ -8,7 +8,6 @@ from typing import Any
 
 import yaml
 
-from bioseqlm import options
 from bioseqlm.errors import BioseqlmError, did_you_mean
 from bioseqlm.formats import RECIPE_FORMAT
 from bioseqlm.models.config import ModelConfig
@@ -17,6 +16,8 @@ from bioseqlm.sequences.text import read_lines
 from bioseqlm.settings import STRICT, parse_settings
 from bioseqlm.training.config import TrainingConfig
 
+DEFAULT_PRESET = "tiny"
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -24,7 +25,7 @@ class Recipe:
 
     model: ModelConfig
     training: TrainingConfig
-    preset: str = options.PRESET  # where the keys that a file leaves out come from
+    preset: str = DEFAULT_PRESET  # where the keys that a file leaves out come from
 
     def __post_init__(self) -> None:
         if self.model.head == "none":
@@ -40,14 +41,15 @@ def presets() -> dict[str, dict[str, Any]]:
     }
 
 
-def load_recipe(config: StrPath) -> Recipe:
+def load_recipe(config: StrPath, base: dict[str, Any] | None = None) -> Recipe:
+    """`base`, the settings of a model that is continued, takes the place of the preset."""
     source, known = os.fspath(config), presets()
-    is_name = source in known or not (Path(source).suffix or Path(source).exists())
-    values = {"preset": source} if is_name else _read_yaml(source)
-    preset = str(values.get("preset", options.PRESET))
+    is_name = source.lower() in known or not (Path(source).suffix or Path(source).exists())
+    values = {"preset": source.lower()} if is_name else _read_yaml(source)
+    preset = str(values.get("preset", DEFAULT_PRESET))
     if preset not in known:
         raise BioseqlmError(f"Unknown preset {preset!r}. {did_you_mean(preset, known)}")
-    for section, defaults in known[preset].items():
+    for section, defaults in (base or known[preset]).items():
         given = values.get(section) or {}
         values[section] = defaults | given if isinstance(given, dict) else given
     return parse_settings(Recipe, values, source)

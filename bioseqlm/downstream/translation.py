@@ -1,0 +1,135 @@
+"""Fine-tuning an encoder-decoder on pairs. The result is a model that `generate` translates with."""
+
+import copy
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from bioseqlm.downstream.full import VALIDATIONS
+from bioseqlm.downstream.pairs import PairDataset, Pairs
+from bioseqlm.downstream.translation_scores import score_translator, target_loss
+from bioseqlm.errors import BioseqlmError, Diverged, counted
+from bioseqlm.inference.runner import Runner
+from bioseqlm.inference.runtime import Runtime
+from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.training.config import TrainingConfig
+from bioseqlm.training.fitting import fit
+from bioseqlm.training.objectives import Example, TrainingBatch, random_crops, token_batch, token_loss
+from bioseqlm.training.state import RunState
+
+log = logging.getLogger(__name__)
+
+_VALIDATION_SHARE = 0.05  # of the time, for all validations together
+_TRAINING_SHARE = 0.9  # of the time left; translating the test rows takes the rest
+_TIMED_RESIDUES = 8192
+
+
+@dataclass
+class PairObjective:
+    model: LanguageModel
+    pairs: Pairs
+
+    def examples(self, rng: np.random.Generator) -> np.ndarray:
+        """Their lengths count the target's residues, which are the ones predicted."""
+        if ratio := self.model.config.aligned_ratio:
+            return random_crops(self.pairs.sources.lengths, self.model.source_context, rng) * [
+                1,
+                ratio,
+                ratio,
+            ]
+        lengths = self.pairs.targets.lengths
+        return np.stack([np.arange(len(lengths)), np.zeros_like(lengths), lengths], axis=1)
+
+    def batch(self, examples: Sequence[Example]) -> TrainingBatch:
+        targets = [self.pairs.targets[index][start:stop] for index, start, stop, _ in examples]
+        if ratio := self.model.config.aligned_ratio:
+            sources = [
+                self.pairs.sources[i][start // ratio : stop // ratio] for i, start, stop, _ in examples
+            ]
+            return token_batch(self.model, targets, targets, sources)
+        answers = [np.append(target, self.model.output_tokenizer.eos_id) for target in targets]
+        return token_batch(self.model, targets, answers, [self.pairs.sources[e.sequence] for e in examples])
+
+    def loss(self, model: LanguageModel, batch: TrainingBatch) -> tuple[Tensor, int]:
+        return token_loss(model, batch)
+
+
+def train_translator(
+    start: LanguageModel, dataset: PairDataset, config: TrainingConfig, runtime: Runtime, seed: int
+) -> tuple[LanguageModel, dict[str, Any]]:
+    """The model at its best on the validation pairs, and its metrics. `config.max_minutes` covers all."""
+    model = _as_translator(start, dataset, seed)
+    shape = (
+        f"{dataset.ratio} target residues for each of the source's" if dataset.ratio else "of free lengths"
+    )
+    log.info(
+        "Task: translation from %s to %s, %s.",
+        model.tokenizer.alphabet,
+        model.output_tokenizer.alphabet,
+        shape,
+    )
+    assert config.max_minutes is not None
+    timed, started = dataset.valid.head(_TIMED_RESIDUES), time.monotonic()
+    target_loss(Runner(model, runtime), timed)
+    rate = len(timed.targets.tokens) / (time.monotonic() - started)
+    valid = dataset.valid.head(rate * 60 * config.max_minutes * _VALIDATION_SHARE / VALIDATIONS)
+    best, best_loss, validations = model, np.inf, 0
+
+    def validate_when_due(state: RunState, _: object) -> None:
+        nonlocal best, best_loss, validations
+        if int(state.progress * VALIDATIONS) > validations:
+            validations = int(state.progress * VALIDATIONS)
+            if (loss := target_loss(Runner(model, runtime), valid)) < best_loss:
+                best, best_loss = copy.deepcopy(model).cpu().eval(), loss
+
+    config = replace(config, max_minutes=_TRAINING_SHARE * config.max_minutes)
+    log.info(
+        "Fine-tuning on %s, in %s, for %s.",
+        counted(len(dataset.train), "pair"),
+        runtime,
+        config.describe_limits(),
+    )
+    run = fit(model, PairObjective(model, dataset.train), config, runtime, seed, validate_when_due)
+    if not np.isfinite(best_loss):
+        raise Diverged("the validation loss is not finite")
+    report = {"validation": {"loss": best_loss}, "validation_sequences": len(valid), "epochs": run.epochs}
+    report |= {"steps": run.steps, "learning_rate": config.learning_rate}
+    return best, score_translator(Runner(best, runtime), dataset) | {"methods": {"full": report}}
+
+
+def _as_translator(start: LanguageModel, dataset: PairDataset, seed: int) -> LanguageModel:
+    """The same weights, but new ones for the target's tokens and the alignment."""
+    if start.decoder is None:
+        raise BioseqlmError(
+            f"Pairs need an encoder-decoder, and {start.name} is none. Pretrain one with --objective denoise."
+        )
+    context = start.config.context if dataset.ratio else max(start.config.context, dataset.longest)
+    if start.config.positions == "learned" and (
+        context > start.config.context or context < 4 * dataset.ratio
+    ):
+        raise BioseqlmError(
+            f"{start.name} has learned {start.config.context:,} positions, too few for these pairs. "
+            "Pretrain with a longer context, or with rotary positions."
+        )
+    config = replace(start.config, context=context, aligned_ratio=dataset.ratio)
+    target = dataset.train.targets.tokenizer
+    model = LanguageModel.new(config, start.tokenizer, seed, target)
+    weights = start.state_dict()
+    if start.output_tokenizer.alphabet == target.alphabet:
+        # Sentinels come last in a vocabulary, and a translator writes none.
+        weights.setdefault("target_embedding", weights["embedding"])
+        by_token = {"target_embedding", "head.weight", "head.bias"}
+        weights |= {name: weights[name][: len(target)] for name in by_token & weights.keys()}
+    else:
+        weights = {
+            name: tensor for name, tensor in weights.items() if not name.startswith(("head.", "target_"))
+        }
+    if start.config.aligned_ratio != dataset.ratio:
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("alignment.")}
+    model.load_state_dict(weights, strict=False)
+    return model

@@ -1,0 +1,107 @@
+"""The folder `unfinished` inside a pretraining run's output, from which the same command carries on.
+
+It holds run.json, with the settings; metrics.csv; and the last checkpoint, which is a model folder with
+the optimiser's state beside the weights.
+"""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bioseqlm.errors import BioseqlmError
+from bioseqlm.formats import RUN_FORMAT
+from bioseqlm.models.folder import WEIGHTS_FILE, save_model
+from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.models.weights import read_weights, write_weights
+from bioseqlm.options import StrPath
+from bioseqlm.outputs import check_folder_is_free, staged_file, staged_folder, write_json
+from bioseqlm.settings import parse_settings, read_json
+from bioseqlm.training.state import RunState, Snapshot
+
+_OPTIMIZER_FILE = "optimizer.safetensors"
+_STATE_FILE = "state.json"
+
+
+class RunFolder:
+    def __init__(self, output: StrPath, force: bool) -> None:
+        self.output = Path(output)
+        self.path = self.output / "unfinished"
+        self.force = force
+        self._settings_file = self.path / "run.json"
+        self._output_is_new = not self.output.exists()
+        self.stored: dict[str, Any] = {}  # the settings of an earlier, unfinished run
+        if self._settings_file.exists():
+            content = read_json(self._settings_file)
+            RUN_FORMAT.check(content, self._settings_file)
+            self.stored = content.get("settings", {})
+        elif not self.path.exists():
+            check_folder_is_free(output, force)
+
+    def resumes(self, settings: Mapping[str, Any]) -> bool:
+        """Whether an earlier run with these settings is here. One with others is refused, unless forced."""
+        changed = [name for name, value in self.stored.items() if settings.get(name) != value]
+        if changed and not self.force:
+            changes = [
+                name
+                if name.endswith(("data", "model"))
+                else f"{name} ({self.stored[name]}, now {settings.get(name)})"
+                for name in changed
+            ]
+            raise BioseqlmError(
+                f"{self.output} holds an unfinished run that differs in: {', '.join(changes)}. Repeat its "
+                "command to carry on, choose another output, or start over with --force."
+            )
+        return bool(self.stored) and not changed
+
+    @contextmanager
+    def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
+        """Be the folder's one writer. It goes when the block succeeds, or fails with nothing to resume."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise BioseqlmError(f"Another run is writing {self.output}. Wait for it, or stop it.") from None
+        is_finished = False
+        try:
+            if not self.resumes(settings):
+                self._remove_checkpoints()
+                with staged_file(self._settings_file, force=True) as staged:
+                    write_json(staged, {**RUN_FORMAT.header(), "settings": settings})
+            yield
+            is_finished = True
+        finally:
+            lock.release()
+            if is_finished or not self.checkpoint():
+                shutil.rmtree(self.path)
+                if self._output_is_new:
+                    with suppress(OSError):  # it is not empty
+                        self.output.rmdir()
+
+    def checkpoint(self) -> Path | None:
+        return max(self.path.glob("step-*"), key=lambda path: int(path.name[5:]), default=None)
+
+    def save(self, model: LanguageModel, snapshot: Snapshot) -> None:
+        """`model` holds the snapshot's weights. The last checkpoint stays until this one is whole."""
+        target = self.path / f"step-{snapshot.state.steps}"
+        with staged_folder(target, force=False) as folder:
+            save_model(model, folder)
+            write_weights(snapshot.optimizer, folder / _OPTIMIZER_FILE)
+            write_json(folder / _STATE_FILE, asdict(snapshot.state))
+        self._remove_checkpoints(keep=target)
+
+    def load(self) -> Snapshot | None:
+        if not (folder := self.checkpoint()):
+            return None
+        state = parse_settings(RunState, read_json(folder / _STATE_FILE), str(folder / _STATE_FILE))
+        return Snapshot(state, read_weights(folder / WEIGHTS_FILE), read_weights(folder / _OPTIMIZER_FILE))
+
+    def _remove_checkpoints(self, keep: Path | None = None) -> None:
+        for folder in self.path.glob("step-*"):
+            if folder != keep:
+                shutil.rmtree(folder)
