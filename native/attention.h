@@ -16,7 +16,10 @@ constexpr int kRows = kLanes == 16 ? 8 : 4;
 constexpr int kWidestTile = kLanes == 16 ? 2 : 3;
 constexpr Index kBlock = 128;  // keys
 constexpr float kHidden = -__builtin_inff();
+constexpr float kLog2E = 1.44269504f;  // the softmax is in base 2
 static_assert(kMostTileRows % kRows == 0 && kBlock % kRows == 0);
+
+enum Part { kQuery, kKey, kValue };
 
 template <class Number, class Products>
 class Head {
@@ -25,11 +28,13 @@ class Head {
         : first_(job.boundaries[sequence]),
           length_(job.boundaries[sequence + 1] - first_),
           size_(job.head_size),
-          width_(job.heads * size_),
+          heads_(job.heads),
+          width_(heads_ * size_),
           causal_(job.causal),
           qkv_(static_cast<const Number*>(job.qkv) + first_ * 3 * width_ + head * size_),
           rotation_(job.rotation + first_ * size_),
           output_(static_cast<Number*>(job.output) + first_ * width_ + head * size_),
+          log_totals_(job.log_totals + first_ * heads_ + head),
           keys_(scratch),
           values_(scratch + padded(length_) * padded(size_)) {}
 
@@ -41,7 +46,6 @@ class Head {
 
   private:
     static constexpr int kDepth = Products::kDepth;
-    enum Part { kQuery, kKey, kValue };
 
     const Number* features(Index token, Part part) const { return qkv_ + (3 * token + part) * width_; }
 
@@ -127,7 +131,7 @@ class Head {
 
     template <int kVectors>
     void start(Tile<kVectors>& tile, Index first_query) const {
-        const float scale = 1.44269504f / __builtin_sqrtf(size_);  // log2(e), since the softmax is in base 2
+        const float scale = kLog2E / __builtin_sqrtf(size_);
         for (int lane = 0; lane < kVectors * kLanes; ++lane) {
             const Index query = smaller(first_query + lane, length_ - 1);  // spare lanes repeat the last
             Word words[kLargestHead];
@@ -208,15 +212,19 @@ class Head {
         }
         for (Index lane = 0; lane < queries; ++lane) {
             Number* output = output_ + (first_query + lane) * width_;
-            for (Index i = 0; i < size_; ++i) store(output[i], tile.outputs[i][lane / kLanes][lane % kLanes]);
+            const Index v = lane / kLanes, place = lane % kLanes;
+            for (Index i = 0; i < size_; ++i) store(output[i], tile.outputs[i][v][place]);
+            log_totals_[(first_query + lane) * heads_] =
+                tile.highest[v][place] + __builtin_log2f(tile.total[v][place]);
         }
     }
 
-    const Index first_, length_, size_, width_;
+    const Index first_, length_, size_, heads_, width_;
     const bool causal_;
     const Number* const qkv_;
     const float* const rotation_;
     Number* const output_;
+    float* const log_totals_;
     Word *const keys_, *const values_;
 };
 

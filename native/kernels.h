@@ -18,9 +18,17 @@ struct AttentionJob {
     const float* rotation;           // [tokens, head_size]: a cosine and a sine for each pair of features
     const std::int32_t* boundaries;  // [sequences + 1]: the first row of each, and the end
     void* output;                    // [tokens, heads, head_size]
+    float* log_totals;               // [tokens, heads]: log2 of each softmax's divisor, for the gradient
     Index heads, head_size;
     bool bf16;  // of qkv and output; fp32 otherwise
     bool causal;
+};
+
+// From the loss's gradient at the output of a finished fp32 job to that at its input.
+struct GradientJob {
+    AttentionJob forward;
+    const float* output;
+    float* qkv;
 };
 
 // total = stream + update, and normalised = LayerNorm(total).
@@ -50,6 +58,8 @@ struct LinearJob {
 struct Kernels {
     // `scratch` holds the head's keys and values: 2 * padded(length) * padded(head_size) words.
     void (*attend)(const AttentionJob&, Index sequence, Index head, Word* scratch);
+    // `scratch` holds them and their gradients: 4 * padded(length) * padded(head_size, kPanelWidth).
+    void (*attention_gradient)(const GradientJob&, Index sequence, Index head, float* scratch);
     void (*add_norm)(const NormJob&, Index first_row, Index end_row);
     // Null except for AVX2, the one instruction set on which it was measured to beat torch.
     void (*linear)(const LinearJob&, Index first_row, Index end_row, Index first_column, Index end_column);

@@ -15,7 +15,6 @@ ALWAYS_INLINE Floats gelu(Floats x) {
     return larger(Floats{}, x) - a * exp2<false>(log_tail);
 }
 
-constexpr int kPanelVectors = kPanelWidth / kLanes;
 constexpr int kTallestTile = 6;       // 12 sums, 2 weights and 1 input leave one of AVX2's registers spare
 constexpr Index kInputsAtOnce = 640;  // so that a task's rows stay in the second-level cache
 

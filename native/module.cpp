@@ -113,35 +113,82 @@ struct Setting {
     }
 };
 
+// The arguments that attention and its gradient share, checked.
+struct AttentionArguments {
+    AttentionArguments(PyObject** objects, bool causal, const std::string& types, Array::Access access)
+        : qkv(objects[0], "qkv", types, {Array::kAny, 3, Array::kAny, Array::kAny}),
+          tokens(qkv.size(0)),
+          heads(qkv.size(2)),
+          size(checked_head_size(qkv.size(3))),
+          rotation(objects[1], "rotation", "f", {tokens, size}),
+          boundaries(objects[2], "boundaries", "i", {Array::kAny}),
+          output(objects[3], "output", qkv.is_bf16() ? "h" : "f", {tokens, heads, size}, access),
+          log_totals(objects[4], "log_totals", "f", {tokens, heads}, access),
+          sequences(boundaries.size(0) - 1),
+          job{qkv.data(),
+              rotation.data<float>(),
+              boundaries.data<std::int32_t>(),
+              output.data(),
+              log_totals.data<float>(),
+              heads,
+              size,
+              qkv.is_bf16(),
+              causal} {
+        const std::int32_t* rows = job.boundaries;
+        require(sequences >= 0 && rows[0] == 0 && rows[sequences] == tokens &&
+                    std::is_sorted(rows, rows + sequences + 1),
+                "boundaries must rise from 0 to the number of tokens");
+        for (Index i = 0; i < sequences; ++i) longest = std::max<Index>(longest, rows[i + 1] - rows[i]);
+    }
+
+    static Index checked_head_size(Index size) {
+        require(size > 0 && size % 2 == 0 && size <= kLargestHead, "the head size is odd or too large");
+        return size;
+    }
+
+    const Array qkv;
+    const Index tokens, heads, size;
+    const Array rotation, boundaries, output, log_totals;
+    const Index sequences;
+    const AttentionJob job;
+    Index longest = 0;
+};
+
 PyObject* attend(PyObject* arguments) {
     Setting setting;
-    PyObject* objects[4];
+    PyObject* objects[5];
     int causal;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOp", Setting::parse, &setting, objects, objects + 1, objects + 2,
-                          objects + 3, &causal)) {
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOp", Setting::parse, &setting, objects, objects + 1, objects + 2,
+                          objects + 3, objects + 4, &causal)) {
         return nullptr;
     }
-    const Array qkv(objects[0], "qkv", "fh", {Array::kAny, 3, Array::kAny, Array::kAny});
-    const Index tokens = qkv.size(0), heads = qkv.size(2), size = qkv.size(3);
-    require(size > 0 && size % 2 == 0 && size <= kLargestHead, "the head size is odd or too large");
-    const Array rotation(objects[1], "rotation", "f", {tokens, size});
-    const Array boundaries(objects[2], "boundaries", "i", {Array::kAny});
-    const Array output(objects[3], "output", qkv.is_bf16() ? "h" : "f", {tokens, heads, size}, Array::kWrite);
-
-    const std::int32_t* rows = boundaries.data<std::int32_t>();
-    const Index sequences = boundaries.size(0) - 1;
-    require(sequences >= 0 && rows[0] == 0 && rows[sequences] == tokens &&
-                std::is_sorted(rows, rows + sequences + 1),
-            "boundaries must rise from 0 to the number of tokens");
-    Index longest = 0;
-    for (Index i = 0; i < sequences; ++i) longest = std::max<Index>(longest, rows[i + 1] - rows[i]);
-
-    const Index words = 2 * padded(longest) * padded(size);
+    const AttentionArguments pass(objects, causal, "fh", Array::kWrite);
+    const Index words = 2 * padded(pass.longest) * padded(pass.size);
     const std::unique_ptr<Word[]> scratch(new Word[setting.threads * words]);
-    const AttentionJob job{qkv.data(), rotation.data<float>(), rows,       output.data(), heads,
-                           size,       qkv.is_bf16(),          causal != 0};
-    setting.run(sequences * heads, [&](Index task, Index thread) {
-        setting.kernels->attend(job, task / heads, task % heads, scratch.get() + thread * words);
+    setting.run(pass.sequences * pass.heads, [&](Index task, Index thread) {
+        setting.kernels->attend(pass.job, task / pass.heads, task % pass.heads, &scratch[thread * words]);
+    });
+    return Py_BuildValue("");
+}
+
+PyObject* attention_gradient(PyObject* arguments) {
+    Setting setting;
+    PyObject* objects[7];
+    int causal;
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOOp", Setting::parse, &setting, objects, objects + 1,
+                          objects + 2, objects + 3, objects + 4, objects + 5, objects + 6, &causal)) {
+        return nullptr;
+    }
+    const AttentionArguments pass(objects, causal, "f", Array::kRead);
+    const Array output(objects[5], "output_gradient", "f", {pass.tokens, pass.heads, pass.size});
+    const Array qkv(objects[6], "qkv_gradient", "f", {pass.tokens, 3, pass.heads, pass.size}, Array::kWrite);
+
+    const GradientJob job{pass.job, output.data<float>(), qkv.data<float>()};
+    const Index words = 4 * padded(pass.longest) * padded(pass.size, kPanelWidth);
+    const std::unique_ptr<float[]> scratch(new float[setting.threads * words]);
+    setting.run(pass.sequences * pass.heads, [&](Index task, Index thread) {
+        setting.kernels->attention_gradient(job, task / pass.heads, task % pass.heads,
+                                            &scratch[thread * words]);
     });
     return Py_BuildValue("");
 }
@@ -228,7 +275,10 @@ PyObject* guarded(PyObject*, PyObject* arguments) {
 }
 
 PyMethodDef methods[] = {
-    {"attend", guarded<attend>, METH_VARARGS, "attend(setting, qkv, rotation, boundaries, output, causal)"},
+    {"attend", guarded<attend>, METH_VARARGS,
+     "attend(setting, qkv, rotation, boundaries, output, log_totals, causal)"},
+    {"attention_gradient", guarded<attention_gradient>, METH_VARARGS,
+     "As attend, with output_gradient and qkv_gradient before causal."},
     {"add_norm", guarded<add_norm>, METH_VARARGS,
      "add_norm(setting, stream, update, weight, bias, total, normalised, eps)"},
     {"linear", guarded<linear>, METH_VARARGS, "linear(setting, x, panels, bias, output, gelu)"},

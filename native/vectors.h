@@ -16,6 +16,7 @@ namespace bioseqlm {
 namespace {  // so that the linker never swaps one instruction set's copy of a function for another's
 
 constexpr int kLanes = VECTOR_BITS / 32;
+constexpr int kPanelVectors = kPanelWidth / kLanes;
 using Floats = float __attribute__((vector_size(VECTOR_BITS / 8)));
 using Words = Word __attribute__((vector_size(VECTOR_BITS / 8)));
 

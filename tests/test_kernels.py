@@ -56,6 +56,36 @@ def test_attention(kernels, dtype, lengths, size, causal):
     )
 
 
+@given(
+    lengths=st.lists(st.sampled_from([*EDGES, 63, 64, 65]) | st.integers(1, 70), min_size=1, max_size=4),
+    size=st.sampled_from([2, 6, 16, 20, 24, 32, 64, 256]),
+    causal=st.booleans(),
+    sharpness=st.sampled_from([1, 4]),
+)
+@example(lengths=[1], size=16, causal=False, sharpness=1)
+@example(lengths=[1025, 1], size=24, causal=True, sharpness=1)
+def test_the_gradient_of_attention(kernels, lengths, size, causal, sharpness):
+    qkv, rotation, layout = attention_case(lengths, size)
+    qkv = (qkv * sharpness).requires_grad_()
+    upstream = torch.randn(qkv[:, 0].shape, generator=torch.Generator().manual_seed(0))
+    (ours,) = torch.autograd.grad(kernels.attend(qkv, rotation, layout, causal), qkv, upstream)
+    (exact,) = torch.autograd.grad(exact_attention(qkv, rotation, layout, causal), qkv, upstream.double())
+    assert_close(ours, exact, atol=2e-5 * sharpness**3, rtol=0)
+
+
+@pytest.mark.parametrize("changes", [{}, {"architecture": "decoder", "positions": "learned"}])
+def test_training_gets_the_gradients_that_torch_gives(kernels, choose_kernels, changes):
+    def gradients():
+        model = tiny_model(**changes).train()
+        tokens = [np.arange(length) % 20 + 5 for length in (1, 30, 7)]
+        model(model.pack(tokens)).logsumexp(-1).sum().backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    fast = gradients()
+    choose_kernels("torch")
+    assert_close(fast, gradients(), atol=1e-4, rtol=1e-4)
+
+
 def test_attention_survives_scores_far_apart(kernels):
     qkv, rotation, layout = attention_case([300], 16)
     qkv[:, :2] *= 12
@@ -160,6 +190,7 @@ def read_only(array):
         ("output", np.zeros((5, 2, 4), "h"), "output has the wrong type"),
         ("output", np.zeros((5, 8), "f"), "output has the wrong shape"),
         ("output", read_only(np.zeros((5, 2, 4), "f")), "output is not"),
+        ("log_totals", np.zeros((4, 2), "f"), "log_totals has the wrong shape"),
     ],
 )
 def test_attention_refuses_what_does_not_fit(name, value, message):
@@ -169,9 +200,19 @@ def test_attention_refuses_what_does_not_fit(name, value, message):
         "rotation": np.zeros((5, 4), "f"),
         "boundaries": np.array([0, 2, 5], "i"),
         "output": np.zeros((5, 2, 4), "f"),
+        "log_totals": np.zeros((5, 2), "f"),
     }
     with pytest.raises(ValueError, match=message):
         _native.attend(*(arguments | {name: value}).values(), False)
+
+
+@pytest.mark.parametrize("short", range(4))
+def test_the_gradient_refuses_an_array_that_is_too_short(short):
+    inputs = np.zeros((5, 3, 2, 4), "f"), np.zeros((5, 4), "f"), np.array([0, 5], "i")
+    arrays = [np.zeros(shape, "f") for shape in [(5, 2, 4), (5, 2), (5, 2, 4), (5, 3, 2, 4)]]
+    arrays[short] = arrays[short][1:]
+    with pytest.raises(ValueError, match="wrong shape"):
+        _native.attention_gradient(("portable", 0, 1), *inputs, *arrays, False)
 
 
 @pytest.mark.parametrize("short", range(1, 6))

@@ -102,7 +102,8 @@ class SelfAttention(nn.Module):
     def forward(self, x: Tensor, layout: Layout, relative: Relative, cache: Cache | None) -> Tensor:
         rotation, bias = relative
         qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
-        if cache is None and bias is None and qkv.shape[-1] <= LARGEST_HEAD and (kernels := kernels_for(qkv)):
+        is_plain = cache is None and bias is None and qkv.shape[-1] <= LARGEST_HEAD
+        if is_plain and (kernels := kernels_for(qkv, self.training)):
             return self.output(kernels.attend(qkv, rotation, layout, self.causal).flatten(1))
         query, key, value = qkv.unbind(1)
         query, key, key_layout = rotate(query, rotation), rotate(key, rotation), layout
