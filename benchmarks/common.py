@@ -15,9 +15,7 @@ CONTEXT = 1022  # the peers cannot read more
 
 def parser_with_data(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        "--data", type=Path, required=True, help="a folder with protein_corpus/train.fasta.gz"
-    )
+    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
     return parser
 
 
