@@ -6,7 +6,7 @@
 // maximum and a running total of the weights.
 #pragma once
 
-#include "vectors.h"
+#include "rows.h"
 
 namespace bioseqlm {
 namespace {
@@ -28,13 +28,12 @@ class Head {
         : first_(job.boundaries[sequence]),
           length_(job.boundaries[sequence + 1] - first_),
           size_(job.head_size),
-          heads_(job.heads),
-          width_(heads_ * size_),
+          width_(job.heads * size_),
           causal_(job.causal),
           qkv_(static_cast<const Number*>(job.qkv) + first_ * 3 * width_ + head * size_),
           rotation_(job.rotation + first_ * size_),
           output_(static_cast<Number*>(job.output) + first_ * width_ + head * size_),
-          log_totals_(job.log_totals + first_ * heads_ + head),
+          divisors_(job.divisors + first_ * job.heads + head * length_),
           keys_(scratch),
           values_(scratch + padded(length_) * padded(size_)) {}
 
@@ -49,16 +48,8 @@ class Head {
 
     const Number* features(Index token, Part part) const { return qkv_ + (3 * token + part) * width_; }
 
-    // Rotates a token's features pair by pair, scales them, and packs them into `words`.
-    ALWAYS_INLINE void pack_rotated(Index token, Part part, float scale, Word* __restrict words) const {
-        const Number* x = features(token, part);
-        const float* turn = rotation_ + token * size_;
-        for (Index i = 0; i < size_; i += 2) {
-            const float a = scale * load(x[i]), b = scale * load(x[i + 1]);
-            const float pair[2] = {a * turn[i] - b * turn[i + 1], a * turn[i + 1] + b * turn[i]};
-            for (int j = 0; j < 2; j += kDepth)
-                words[(i + j) / kDepth] = Products::template pack<Word>(pair + j);
-        }
+    ALWAYS_INLINE Floats load_rotated(Index token, Part part, Chunk chunk) const {
+        return rotated(chunk.load(features(token, part)), chunk.load(rotation_ + token * size_));
     }
 
     // As [keys, features / kDepth]: a score sums over features.
@@ -70,24 +61,24 @@ class Head {
             __builtin_prefetch(features(key, kValue), 0, 2);
             __builtin_prefetch(features(key, kQuery), 0, 2);
             __builtin_prefetch(output_ + key * width_, 1, 2);
-            pack_rotated(key, kKey, 1, keys_ + key * words);
+            auto* row = reinterpret_cast<typename Products::Factor*>(keys_ + key * words);
+            for_each_chunk(size_, [&](Chunk chunk) { chunk.store(row, load_rotated(key, kKey, chunk)); });
         }
         std::memset(keys_ + length_ * words, 0, (padded(length_) - length_) * words * sizeof(Word));
     }
 
     // As [keys / kDepth, padded features]: an output sums over keys.
     void pack_values() {
-        const Index size = size_;
         for (Index key = 0; key < length_; key += kDepth) {
-            Word* __restrict words = values_ + key / kDepth * padded(size);
+            Word* row = values_ + key / kDepth * padded(size_);
             // An odd key out is paired with itself; its partner's weight is 0.
             const Number *first = features(key, kValue),
                          *second = features(smaller(key + 1, length_ - 1), kValue);
-            for (Index i = 0; i < size; ++i) {
-                const float pair[2] = {load(first[i]), load(second[i])};
-                words[i] = Products::template pack<Word>(pair);
-            }
-            for (Index i = size; i < padded(size); ++i) words[i] = 0;
+            for_each_chunk(size_, [&](Chunk chunk) {
+                const Floats pair[2] = {chunk.load(first), chunk.load(second)};
+                chunk.store(row, Products::pack(pair));
+            });
+            for (Index i = size_; i < padded(size_); ++i) row[i] = 0;
         }
     }
 
@@ -126,21 +117,27 @@ class Head {
             weigh(tile, keys, fade);
             mix(tile, key, keys, fade);
         }
-        finish(tile, first_query, queries);
+        finish(tile, first_query);
     }
 
     template <int kVectors>
     void start(Tile<kVectors>& tile, Index first_query) const {
         const float scale = kLog2E / __builtin_sqrtf(size_);
-        for (int lane = 0; lane < kVectors * kLanes; ++lane) {
-            const Index query = smaller(first_query + lane, length_ - 1);  // spare lanes repeat the last
-            Word words[kLargestHead];
-            pack_rotated(query, kQuery, scale, words);
-            for (Index i = 0; i < size_ / kDepth; ++i)
-                tile.queries[i][lane / kLanes][lane % kLanes] = words[i];
-            tile.last_key[lane / kLanes][lane % kLanes] = causal_ ? query : length_ - 1;
-        }
         for (int v = 0; v < kVectors; ++v) {
+            // Spare lanes repeat the last query.
+            const auto query = [&](int lane) {
+                return smaller(first_query + v * kLanes + lane, length_ - 1);
+            };
+            for_each_chunk(size_, [&](Chunk chunk) {
+                Floats block[kLanes];
+                for (int lane = 0; lane < kLanes; ++lane)
+                    block[lane] = scale * load_rotated(query(lane), kQuery, chunk);
+                transpose(block);
+                for (int i = 0; i < kLanes; i += kDepth)
+                    tile.queries[(chunk.first + i) / kDepth][v] = Products::pack(block + i);
+            });
+            for (int lane = 0; lane < kLanes; ++lane)
+                tile.last_key[v][lane] = causal_ ? query(lane) : length_ - 1;
             tile.highest[v] = Floats{} + kHidden;
             tile.total[v] = Floats{};
         }
@@ -183,7 +180,7 @@ class Head {
                     weights[j] = exp2<sizeof(Number) == 2>(tile.scores[key + j][v] - highest[v]);
                     total[v] += weights[j];
                 }
-                tile.weights[key / kDepth][v] = Products::template pack<Words>(weights);
+                tile.weights[key / kDepth][v] = Products::pack(weights);
             }
         }
         for (int v = 0; v < kVectors; ++v) tile.total[v] = tile.total[v] * fade[v] + total[v];
@@ -205,26 +202,29 @@ class Head {
     }
 
     template <int kVectors>
-    void finish(Tile<kVectors>& tile, Index first_query, Index queries) const {
+    void finish(const Tile<kVectors>& tile, Index first_query) const {
         for (int v = 0; v < kVectors; ++v) {
+            const Index first = first_query + v * kLanes, rows = smaller<Index>(kLanes, length_ - first);
             const Floats share = 1.0f / tile.total[v];
-            for (Index i = 0; i < size_; ++i) tile.outputs[i][v] *= share;
-        }
-        for (Index lane = 0; lane < queries; ++lane) {
-            Number* output = output_ + (first_query + lane) * width_;
-            const Index v = lane / kLanes, place = lane % kLanes;
-            for (Index i = 0; i < size_; ++i) store(output[i], tile.outputs[i][v][place]);
-            log_totals_[(first_query + lane) * heads_] =
-                tile.highest[v][place] + __builtin_log2f(tile.total[v][place]);
+            for_each_chunk(size_, [&](Chunk chunk) {
+                Floats block[kLanes] = {};
+                for (Index i = 0; i < chunk.count; ++i) block[i] = share * tile.outputs[chunk.first + i][v];
+                transpose(block);
+                for (Index lane = 0; lane < rows; ++lane)
+                    chunk.store(output_ + (first + lane) * width_, block[lane]);
+            });
+            for (Index lane = 0; lane < rows; ++lane) {
+                divisors_[first + lane] = {tile.highest[v][lane], tile.total[v][lane]};
+            }
         }
     }
 
-    const Index first_, length_, size_, heads_, width_;
+    const Index first_, length_, size_, width_;
     const bool causal_;
     const Number* const qkv_;
     const float* const rotation_;
     Number* const output_;
-    float* const log_totals_;
+    Divisor* const divisors_;
     Word *const keys_, *const values_;
 };
 

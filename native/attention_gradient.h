@@ -27,36 +27,35 @@ class HeadGradient {
 
     void compute() {
         std::memset(keys_, 0, 4 * padded(length_) * stride_ * sizeof(float));
-        const float* qkv = static_cast<const float*>(pass_.qkv);
         for (Index key = 0; key < length_; ++key) {
-            rotate(qkv + place(key, kKey), key, kForward, 1, keys_ + key * stride_);
-            std::memcpy(values_ + key * stride_, qkv + place(key, kValue), size_ * sizeof(float));
+            for_each_chunk(size_, [&](Chunk chunk) {
+                chunk.store(keys_ + key * stride_, rotated(chunk.load(input(key, kKey)), turns(key, chunk)));
+                chunk.store(values_ + key * stride_, chunk.load(input(key, kValue)));
+            });
         }
         compute_from<kWidestTile>(0);
         for (Index key = 0; key < length_; ++key) {
-            // They were summed over queries that are scaled for base 2.
-            rotate(key_gradients_ + key * stride_, key, kBack, 1 / kLog2E, job_.qkv + place(key, kKey));
-            std::memcpy(job_.qkv + place(key, kValue), value_gradients_ + key * stride_,
-                        size_ * sizeof(float));
+            for_each_chunk(size_, [&](Chunk chunk) {
+                // They were summed over queries that are scaled for base 2.
+                const Floats gradient = chunk.load(key_gradients_ + key * stride_) * (1 / kLog2E);
+                chunk.store(result(key, kKey), rotated<kBack>(gradient, turns(key, chunk)));
+                chunk.store(result(key, kValue), chunk.load(value_gradients_ + key * stride_));
+            });
         }
     }
 
   private:
     static constexpr Index kKeysAtOnce = 64;
-    static constexpr float kForward = 1, kBack = -1;
 
     Index place(Index token, Part part) const {
         return ((3 * (first_ + token) + part) * pass_.heads + head_) * size_;
     }
-
-    ALWAYS_INLINE void rotate(const float* x, Index token, float direction, float scale,
-                              float* __restrict result) const {
-        const float* turn = pass_.rotation + (first_ + token) * size_;
-        for (Index i = 0; i < size_; i += 2) {
-            const float cosine = scale * turn[i], sine = scale * direction * turn[i + 1];
-            result[i] = x[i] * cosine - x[i + 1] * sine;
-            result[i + 1] = x[i] * sine + x[i + 1] * cosine;
-        }
+    const float* input(Index token, Part part) const {
+        return static_cast<const float*>(pass_.qkv) + place(token, part);
+    }
+    float* result(Index token, Part part) const { return job_.qkv + place(token, part); }
+    ALWAYS_INLINE Floats turns(Index token, Chunk chunk) const {
+        return chunk.load(pass_.rotation + (first_ + token) * size_);
     }
 
     // A vector for each query of a tile, laid out for both kinds of product.
@@ -65,10 +64,18 @@ class HeadGradient {
         Floats by_feature[kLargestHead][kVectors];
         float panels[kLargestHead / kPanelWidth][kVectors * kLanes][kPanelWidth];
 
-        ALWAYS_INLINE void set(int lane, const float* features, Index count) {
-            for (Index i = 0; i < count; ++i) by_feature[i][lane / kLanes][lane % kLanes] = features[i];
-            for (Index i = 0; i < count; i += kPanelWidth)
-                std::memcpy(panels[i / kPanelWidth][lane], features + i, kPanelWidth * sizeof(float));
+        // `rows` are those of the v-th vector of queries, padded with zeros.
+        void set(int v, const float (&rows)[kLanes][kLargestHead], Index stride) {
+            for (Index i = 0; i < stride; i += kLanes) {
+                Floats block[kLanes];
+                for (int lane = 0; lane < kLanes; ++lane) {
+                    block[lane] = read<Floats>(rows[lane] + i);
+                    std::memcpy(panels[i / kPanelWidth][v * kLanes + lane] + i % kPanelWidth, block + lane,
+                                sizeof(Floats));
+                }
+                transpose(block);
+                for (int j = 0; j < kLanes; ++j) by_feature[i + j][v] = block[j];
+            }
         }
     };
 
@@ -94,7 +101,7 @@ class HeadGradient {
         const Index queries = smaller<Index>(kVectors * kLanes, length_ - first_query);
         const Index visible = pass_.causal ? first_query + queries : length_;
         Tile<kVectors> tile;
-        start(tile, first_query);
+        for (int v = 0; v < kVectors; ++v) start(tile, v, first_query + v * kLanes);
         for (Index key = 0; key < visible; key += kKeysAtOnce) {
             const Index keys = smaller(kKeysAtOnce, visible - key);
             weigh(tile, key, keys);
@@ -102,38 +109,50 @@ class HeadGradient {
             sum_over_queries(tile.score_gradients, tile.queries, keys, key_gradients_ + key * stride_);
             sum_over_queries(tile.weights, tile.output_gradients, keys, value_gradients_ + key * stride_);
         }
-        for (Index lane = 0; lane < queries; ++lane) {
-            float row[kLargestHead];
-            for (Index i = 0; i < size_; ++i) row[i] = tile.query_gradients[i][lane / kLanes][lane % kLanes];
-            rotate(row, first_query + lane, kBack, scale_, job_.qkv + place(first_query + lane, kQuery));
-        }
+        for (int v = 0; v < kVectors; ++v) finish(tile, v, first_query + v * kLanes);
     }
 
     template <int kVectors>
-    void start(Tile<kVectors>& tile, Index first_query) const {
-        float row[kLargestHead] = {};
-        for (int lane = 0; lane < kVectors * kLanes; ++lane) {
+    void start(Tile<kVectors>& tile, int v, Index first_query) const {
+        float queries[kLanes][kLargestHead], gradients[kLanes][kLargestHead];
+        for (int lane = 0; lane < kLanes; ++lane) {
             // Spare lanes repeat the last query, with no gradient.
             const Index query = smaller(first_query + lane, length_ - 1);
             const float share = query == first_query + lane;
-            const Index index = (first_ + query) * pass_.heads + head_;
-            const float* output = static_cast<const float*>(pass_.output) + index * size_;
-            rotate(static_cast<const float*>(pass_.qkv) + place(query, kQuery), query, kForward,
-                   scale_ * kLog2E, row);
-            tile.queries.set(lane, row, size_);
+            const Index row = ((first_ + query) * pass_.heads + head_) * size_;
+            for_each_chunk(size_, [&](Chunk chunk) {
+                const Floats turned = rotated(chunk.load(input(query, kQuery)), turns(query, chunk));
+                chunk.store(queries[lane], scale_ * kLog2E * turned);
+                chunk.store(gradients[lane], share * chunk.load(job_.output + row));
+            });
+            for (Index i = size_; i < stride_; ++i) queries[lane][i] = gradients[lane][i] = 0;
 
+            const float* output = static_cast<const float*>(pass_.output) + row;
             float mean = 0;
 #pragma omp simd reduction(+ : mean)
-            for (Index i = 0; i < size_; ++i) {
-                row[i] = share * job_.output[index * size_ + i];
-                mean += row[i] * output[i];
-            }
-            tile.output_gradients.set(lane, row, size_);
-            tile.mean_gradient[lane / kLanes][lane % kLanes] = mean;
-            tile.log_total[lane / kLanes][lane % kLanes] = pass_.log_totals[index];
-            tile.last_key[lane / kLanes][lane % kLanes] = pass_.causal ? query : length_ - 1;
+            for (Index i = 0; i < size_; ++i) mean += gradients[lane][i] * output[i];
+            const Divisor divisor = pass_.divisors[first_ * pass_.heads + head_ * length_ + query];
+            tile.mean_gradient[v][lane] = mean;
+            tile.log_total[v][lane] = divisor.highest + __builtin_log2f(divisor.total);
+            tile.last_key[v][lane] = pass_.causal ? query : length_ - 1;
         }
-        std::memset(tile.query_gradients, 0, padded(size_) * sizeof tile.query_gradients[0]);
+        tile.queries.set(v, queries, stride_);
+        tile.output_gradients.set(v, gradients, stride_);
+        for (Index i = 0; i < padded(size_); ++i) tile.query_gradients[i][v] = Floats{};
+    }
+
+    template <int kVectors>
+    void finish(const Tile<kVectors>& tile, int v, Index first_query) const {
+        for_each_chunk(size_, [&](Chunk chunk) {
+            Floats block[kLanes] = {};
+            for (Index i = 0; i < chunk.count; ++i)
+                block[i] = scale_ * tile.query_gradients[chunk.first + i][v];
+            transpose(block);
+            for (Index query = first_query; query < smaller(first_query + kLanes, length_); ++query) {
+                chunk.store(result(query, kQuery),
+                            rotated<kBack>(block[query - first_query], turns(query, chunk)));
+            }
+        });
     }
 
     template <int kVectors>
@@ -185,9 +204,9 @@ class HeadGradient {
                                        factors.panels[i / kPanelWidth], kQueries);
                 UNROLLED for (int r = 0; r < kRows; ++r) {
                     UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
-                        float* result = results + (key + r) * stride + i + v * kLanes;
-                        const Floats sum = sums[r][v] + read<Floats>(result);
-                        std::memcpy(result, &sum, sizeof sum);
+                        float* so_far = results + (key + r) * stride + i + v * kLanes;
+                        const Floats sum = sums[r][v] + read<Floats>(so_far);
+                        std::memcpy(so_far, &sum, sizeof sum);
                     }
                 }
             }

@@ -12,13 +12,18 @@ constexpr Index kLargestHead = 256;
 constexpr Index kMostTileRows = 8;  // keys and features are padded to whole tiles
 constexpr Index kPanelWidth = 16;
 
+// What a softmax divided by: total * 2^highest.
+struct Divisor {
+    float highest, total;
+};
+
 // Self-attention with rotary positions, over sequences laid end to end.
 struct AttentionJob {
     const void* qkv;                 // [tokens, 3, heads, head_size]
     const float* rotation;           // [tokens, head_size]: a cosine and a sine for each pair of features
     const std::int32_t* boundaries;  // [sequences + 1]: the first row of each, and the end
     void* output;                    // [tokens, heads, head_size]
-    float* log_totals;               // [tokens, heads]: log2 of each softmax's divisor, for the gradient
+    Divisor* divisors;               // for the gradient: [heads, length] of each sequence in turn
     Index heads, head_size;
     bool bf16;  // of qkv and output; fp32 otherwise
     bool causal;

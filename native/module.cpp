@@ -123,13 +123,13 @@ struct AttentionArguments {
           rotation(objects[1], "rotation", "f", {tokens, size}),
           boundaries(objects[2], "boundaries", "i", {Array::kAny}),
           output(objects[3], "output", qkv.is_bf16() ? "h" : "f", {tokens, heads, size}, access),
-          log_totals(objects[4], "log_totals", "f", {tokens, heads}, access),
+          divisors(objects[4], "divisors", "f", {tokens * heads, 2}, access),
           sequences(boundaries.size(0) - 1),
           job{qkv.data(),
               rotation.data<float>(),
               boundaries.data<std::int32_t>(),
               output.data(),
-              log_totals.data<float>(),
+              divisors.data<Divisor>(),
               heads,
               size,
               qkv.is_bf16(),
@@ -148,7 +148,7 @@ struct AttentionArguments {
 
     const Array qkv;
     const Index tokens, heads, size;
-    const Array rotation, boundaries, output, log_totals;
+    const Array rotation, boundaries, output, divisors;
     const Index sequences;
     const AttentionJob job;
     Index longest = 0;
@@ -276,7 +276,7 @@ PyObject* guarded(PyObject*, PyObject* arguments) {
 
 PyMethodDef methods[] = {
     {"attend", guarded<attend>, METH_VARARGS,
-     "attend(setting, qkv, rotation, boundaries, output, log_totals, causal)"},
+     "attend(setting, qkv, rotation, boundaries, output, divisors, causal)"},
     {"attention_gradient", guarded<attention_gradient>, METH_VARARGS,
      "As attend, with output_gradient and qkv_gradient before causal."},
     {"add_norm", guarded<add_norm>, METH_VARARGS,

@@ -50,11 +50,14 @@ struct Bf16 {
 ALWAYS_INLINE float load(const float& number) { return number; }
 ALWAYS_INLINE float load(const Bf16& number) { return bit_cast<float>(Word{number.bits} << 16); }
 
-ALWAYS_INLINE void store(float& place, float value) { place = value; }
-ALWAYS_INLINE void store(Bf16& place, float value) {
-    const Word bits = bit_cast<Word>(value);
-    place.bits = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to the nearest, and ties to even
+// To the nearest, and ties to even.
+template <class Bits>
+ALWAYS_INLINE Bits rounded_to_bf16(Bits bits) {
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+
+ALWAYS_INLINE void store(float& place, float value) { place = value; }
+ALWAYS_INLINE void store(Bf16& place, float value) { place.bits = rounded_to_bf16(bit_cast<Word>(value)); }
 
 // The coefficients run from the constant up.
 template <class... Higher>
@@ -82,12 +85,10 @@ ALWAYS_INLINE Floats exp2(Floats x) {
 
 // A way to multiply. Each word packs `kDepth` factors, and a lane's sum gains all their products.
 struct Fp32Products {
+    using Factor = float;
     static constexpr int kDepth = 1;
 
-    template <class Packed, class Factor>
-    static ALWAYS_INLINE Packed pack(const Factor* factors) {
-        return bit_cast<Packed>(factors[0]);
-    }
+    static ALWAYS_INLINE Words pack(const Floats* factors) { return bit_cast<Words>(factors[0]); }
 
     static ALWAYS_INLINE Floats add_products(Floats sum, Words a, Words b) {
         return sum + bit_cast<Floats>(a) * bit_cast<Floats>(b);
@@ -96,12 +97,11 @@ struct Fp32Products {
 
 #if defined(__AVX512BF16__)
 struct Bf16Products {
+    using Factor = Bf16;
     static constexpr int kDepth = 2;
 
-    template <class Packed, class Factor>
-    static ALWAYS_INLINE Packed pack(const Factor* factors) {
-        const Packed low = bit_cast<Packed>(factors[0]) + 0x8000,
-                     high = bit_cast<Packed>(factors[1]) + 0x8000;
+    static ALWAYS_INLINE Words pack(const Floats* factors) {
+        const Words low = bit_cast<Words>(factors[0]) + 0x8000, high = bit_cast<Words>(factors[1]) + 0x8000;
         return low >> 16 | (high & 0xffff0000);
     }
 

@@ -190,7 +190,7 @@ def read_only(array):
         ("output", np.zeros((5, 2, 4), "h"), "output has the wrong type"),
         ("output", np.zeros((5, 8), "f"), "output has the wrong shape"),
         ("output", read_only(np.zeros((5, 2, 4), "f")), "output is not"),
-        ("log_totals", np.zeros((4, 2), "f"), "log_totals has the wrong shape"),
+        ("divisors", np.zeros((9, 2), "f"), "divisors has the wrong shape"),
     ],
 )
 def test_attention_refuses_what_does_not_fit(name, value, message):
@@ -200,7 +200,7 @@ def test_attention_refuses_what_does_not_fit(name, value, message):
         "rotation": np.zeros((5, 4), "f"),
         "boundaries": np.array([0, 2, 5], "i"),
         "output": np.zeros((5, 2, 4), "f"),
-        "log_totals": np.zeros((5, 2), "f"),
+        "divisors": np.zeros((10, 2), "f"),
     }
     with pytest.raises(ValueError, match=message):
         _native.attend(*(arguments | {name: value}).values(), False)
@@ -209,7 +209,7 @@ def test_attention_refuses_what_does_not_fit(name, value, message):
 @pytest.mark.parametrize("short", range(4))
 def test_the_gradient_refuses_an_array_that_is_too_short(short):
     inputs = np.zeros((5, 3, 2, 4), "f"), np.zeros((5, 4), "f"), np.array([0, 5], "i")
-    arrays = [np.zeros(shape, "f") for shape in [(5, 2, 4), (5, 2), (5, 2, 4), (5, 3, 2, 4)]]
+    arrays = [np.zeros(shape, "f") for shape in [(5, 2, 4), (10, 2), (5, 2, 4), (5, 3, 2, 4)]]
     arrays[short] = arrays[short][1:]
     with pytest.raises(ValueError, match="wrong shape"):
         _native.attention_gradient(("portable", 0, 1), *inputs, *arrays, False)

@@ -78,7 +78,7 @@ class _Attention(torch.autograd.Function):
         context: Any, qkv: Tensor, rotation: Tensor, boundaries: Tensor, causal: bool, kernels: Kernels
     ) -> Tensor:
         output = qkv.new_empty(len(qkv), *qkv.shape[2:])
-        tensors = qkv, rotation, boundaries, output, rotation.new_empty(output.shape[:2])
+        tensors = qkv, rotation, boundaries, output, rotation.new_empty(len(qkv) * qkv.shape[2], 2)
         kernels.module.attend(kernels.setting(), *map(_array, tensors), causal)
         context.save_for_backward(*tensors)
         context.causal, context.kernels = causal, kernels
