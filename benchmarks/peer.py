@@ -1,7 +1,7 @@
 """A transformers model, trained as a careful user would: AdamW, SDPA, and batches of like lengths.
 
-It is ESM for a masked task and LLaMA for a causal one. It gets the crops, masks, strands and schedule that
-our models get, and `bioseqlm.evaluate` asks it the same questions.
+It is ESM for a masked task and LLaMA for a causal one. It gets our crops, strands and schedule, with the
+usual 15% of masks, and `bioseqlm.evaluate` asks it the same questions.
 """
 
 import time

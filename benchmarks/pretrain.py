@@ -35,18 +35,18 @@ def run_peer(
     return score, speed
 
 
-def run_ours(task: Task, minutes: float, seed: int, config: str | Path = "auto") -> tuple[float, float]:
+def run_ours(task: Task, minutes: float, seed: int, **settings: object) -> tuple[float, float]:
     output = task.train.with_name("model")
     summary = bioseqlm.pretrain(
         task.train,
         output,
-        config=config,
         objective=task.objective,
         valid=task.tune,
         max_minutes=minutes,
         seed=seed,
         device="cpu",
         force=True,
+        **settings,
     )
     score = bioseqlm.evaluate(output, task.test, device="cpu")[task.unit]
     print(f"bioseqlm, {summary['parameters']:,} parameters, {minutes:.2g} min: {score:.4f}", flush=True)
@@ -65,11 +65,16 @@ def tune_peer(task: Task, minutes: float) -> tuple[Shape, float]:
 
 
 def speeds_at_equal_architecture(task: Task, shape: Shape, rate: float) -> list[float]:
-    """Theirs and ours: the same layers, optimiser and batch size."""
+    """Theirs and ours: the same layers, optimiser and batch size, and our default precision."""
     config = task.train.with_name("equal.yaml")
-    training = {"batch_tokens": BATCH_TOKENS, "optimizer": "adamw", "learning_rate": rate}
+    training = {
+        "batch_tokens": BATCH_TOKENS,
+        "optimizer": "adamw",
+        "learning_rate": rate,
+        "masked_share": 0.15,
+    }
     config.write_text(json.dumps({"model": asdict(shape.config(task.objective)), "training": training}))
-    return [run_peer(task, shape, rate, 0.25, 0, task.tune)[1], run_ours(task, 0.25, 0, config)[1]]
+    return [run_peer(task, shape, rate, 0.25, 0, task.tune)[1], run_ours(task, 0.25, 0, config=config)[1]]
 
 
 def compare(task: Task, minutes: float, seeds: int) -> list[str]:

@@ -1,12 +1,15 @@
-# For minutes on a laptop.
+# For an hour on a laptop.
 model:
   layers: 3
   width: 128
   heads: 4
-  feedforward_width: 384
-  convolution_size: 7
-  context: 256
+  feedforward_width: 256
+  activation: swiglu
+  convolution_size: 13
+  context: 512
 training:
   batch_tokens: 4096
   optimizer: muon
-  learning_rate: 0.003
+  learning_rate: 0.005
+  weight_decay: 0.1
+  masked_share: 0.3

@@ -1,4 +1,5 @@
-import numpy as np
+from itertools import pairwise
+
 import pytest
 import torch
 from support import PROTEIN, jiggled, pack, random_sequences, tiny_model
@@ -84,14 +85,12 @@ def test_only_an_encoder_depends_on_later_tokens(architecture, looks_ahead):
 
 def test_reading_through_a_cache_equals_reading_at_once():
     model = tiny_model(architecture="decoder")
-    whole = pack(model, random_sequences(PROTEIN, [10, 6]))
-    tokens, expected = whole.tokens.split([12, 8]), model(whole).split([12, 8])
-    cache, done = Cache(), np.array([0, 0])
-    for step in ([5, 2], [1, 1], [1, 4], [5, 1]):
-        spans = [slice(start, start + size) for start, size in zip(done, step, strict=True)]
-        batch = PackedBatch(torch.cat([tokens[0][spans[0]], tokens[1][spans[1]]]), Layout.of(step, done))
-        assert_close(model(batch, cache=cache), torch.cat([expected[0][spans[0]], expected[1][spans[1]]]))
-        done += step
+    whole = pack(model, random_sequences(PROTEIN, [10, 10]))
+    tokens, expected = whole.tokens.view(2, 12), model(whole).unflatten(0, (2, 12))
+    cache = Cache()
+    for start, stop in pairwise([0, 1, 2, 6, 7, 12]):
+        batch = PackedBatch(tokens[:, start:stop].flatten(), Layout.of([stop - start] * 2, start))
+        assert_close(model(batch, cache=cache), expected[:, start:stop].flatten(0, 1))
 
 
 def test_cross_attention_reads_all_of_its_own_source_and_no_other():

@@ -147,6 +147,19 @@ def test_masking_is_15_percent_split_80_10_10_and_spares_unknowns():
     assert (shown == batch.targets).float().mean() == pytest.approx(0.1 + 0.1 / 20, abs=0.02)
 
 
+def test_the_masked_share_is_for_training_and_leaves_the_measure_alone(repeats, tmp_path, monkeypatch):
+    batches, make = [], PretrainingObjective.batch
+    monkeypatch.setattr(
+        PretrainingObjective, "batch", lambda *given: batches.append(make(*given)) or batches[-1]
+    )
+    (config := tmp_path / "half.yaml").write_text(SMALL.replace("warmup_steps: 5", "masked_share: 0.5"))
+    summary = bioseqlm.pretrain(repeats, tmp_path / "model", config=config, valid=repeats, max_steps=5)
+    asked = sum(len(batch.targets) for batch in batches) / sum(batch.tokens for batch in batches)
+    assert asked == pytest.approx(0.5, abs=0.05)
+    scores = summary["validation"]
+    assert scores["predictions"] / scores["residues"] == pytest.approx(0.15, abs=0.02)
+
+
 def test_a_decoder_learns_the_end_token_only_at_a_real_end():
     model = tiny_model(architecture="decoder")
     objective, rng = (

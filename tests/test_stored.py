@@ -1,5 +1,6 @@
 """What users stored in each format version still opens, and means the same. Never rewrite these files."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -37,3 +38,27 @@ def test_config_version_1():
     recipe = load_recipe(STORED / "config-1.yaml")
     assert recipe.model == bioseqlm.load(STORED / "model-1").config
     assert (recipe.training.optimizer, recipe.training.max_steps) == ("muon", 30)
+
+
+def test_translator_version_1():
+    (gene,) = bioseqlm.generate(STORED / "translator-1", source=["MKLFKLM"], device="cpu")
+    assert gene.sequence == "ATGAAGCTATTCAAGCTAATG"
+
+
+def test_the_model_in_a_version_1_checkpoint():
+    scores = bioseqlm.evaluate(STORED / "run-1" / "step-15", SEQUENCES, device="cpu")
+    assert scores["loss"] == pytest.approx(2.49090, abs=1e-4)
+    assert scores["baselines"]["ngram"]["loss"] == pytest.approx(2.40197, abs=1e-4)
+
+
+def test_a_version_1_run_carries_on(tmp_path, caplog):
+    shutil.copytree(STORED / "run-1", tmp_path / "out" / "unfinished")
+    (training := tmp_path / "in.fasta").write_text(">a\nMKTAYIAKQRQI\n>b\nGSHMKTAYEEL\n>c\nMKQRQISFVKSHF\n")
+    (valid := tmp_path / "v.fasta").write_text(">d\nLLPWDENCGSSKAV\n")
+    with caplog.at_level("INFO", "bioseqlm"):
+        summary = bioseqlm.pretrain(
+            training, tmp_path / "out", config=STORED / "config-1.yaml", valid=valid, device="cpu"
+        )
+    assert "step 15" in caplog.text
+    assert summary["steps"] == 30
+    assert summary["validation"]["loss"] == pytest.approx(4.7362, abs=0.01)

@@ -26,7 +26,7 @@ def attend(
 ) -> Tensor:
     """Each sequence's queries attend to its own keys. All tensors are [tokens, heads, head_size].
 
-    With fewer queries than keys, as after a cache, the queries are the sequence's last tokens.
+    With fewer queries than keys, the queries are the sequence's last tokens.
     """
     if bias is None and _suits_flash_attention(query):
         return _attend_packed(query, key, value, query_layout, key_layout, causal)
@@ -71,17 +71,23 @@ def _attend_in_runs(
     key_rows = [count * keys for count, _, keys in runs]
     parts = zip(query.split(query_rows), key.split(key_rows), value.split(key_rows), strict=True)
 
-    outputs = []
-    for (count, queries, keys), part in zip(runs, parts, strict=True):
-        q, k, v = (rows.unflatten(0, (count, -1)).transpose(1, 2) for rows in part)
-        mask = None
-        # torch's own causal mask would align fewer queries with the first keys.
-        if bias is not None or (causal and 1 < queries < keys):
-            mask = _score_mask(queries, keys, causal, bias, q)
-        is_causal = causal and mask is None and queries > 1
-        output = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
-        outputs.append(output.transpose(1, 2).flatten(0, 1))
+    outputs = [
+        _attend_alike(*(rows.unflatten(0, (count, -1)) for rows in part), causal=causal, bias=bias)
+        for (count, _, _), part in zip(runs, parts, strict=True)
+    ]
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def _attend_alike(*parts: Tensor, causal: bool, bias: AttentionBias | None) -> Tensor:
+    """From queries, keys and values [sequences, length, heads, head_size] to [tokens, heads, head_size]."""
+    query, key, value = (part.transpose(1, 2) for part in parts)
+    queries, keys, mask = query.shape[2], key.shape[2], None
+    # torch's own causal mask would align fewer queries with the first keys.
+    if bias is not None or (causal and 1 < queries < keys):
+        mask = _score_mask(queries, keys, causal, bias, query)
+    is_causal = causal and mask is None and queries > 1
+    output = functional.scaled_dot_product_attention(query, key, value, mask, is_causal=is_causal)
+    return output.transpose(1, 2).flatten(0, 1)
 
 
 def _score_mask(queries: int, keys: int, causal: bool, bias: AttentionBias | None, like: Tensor) -> Tensor:
@@ -106,11 +112,13 @@ class SelfAttention(nn.Module):
         if is_plain and (kernels := kernels_for(qkv, self.training)):
             return self.output(kernels.attend(qkv, rotation, layout, self.causal).flatten(1))
         query, key, value = qkv.unbind(1)
-        query, key, key_layout = rotate(query, rotation), rotate(key, rotation), layout
-        if cache is not None:
-            history, key_layout = cache.extend(self, torch.stack([key, value], dim=1), layout)
-            key, value = history.unbind(1)
-        mixed = attend(query, key, value, layout, key_layout, causal=self.causal, bias=bias)
+        query, key = rotate(query, rotation), rotate(key, rotation)
+        if cache is None:
+            mixed = attend(query, key, value, layout, layout, causal=self.causal, bias=bias)
+        else:
+            history = cache.extend(self, torch.stack([key, value], dim=1), layout)
+            queries = query.unflatten(0, (len(history), -1))
+            mixed = _attend_alike(queries, *history.unbind(2), causal=self.causal, bias=bias)
         return self.output(mixed.flatten(1))
 
 

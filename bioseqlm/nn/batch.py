@@ -24,10 +24,10 @@ class Layout:
     boundaries: Tensor  # int32 [sequences + 1] the first row of each sequence, and the end
 
     @classmethod
-    def of(cls, lengths: Sequence[int], first_positions: Sequence[int] | int = 0) -> "Layout":
+    def of(cls, lengths: Sequence[int], first_position: int = 0) -> "Layout":
         owners = np.repeat(np.arange(len(lengths)), lengths)
         boundaries = np.cumsum([0, *lengths], dtype=np.int32)
-        positions = np.arange(len(owners)) - (boundaries[:-1] - np.asarray(first_positions))[owners]
+        positions = np.arange(len(owners)) - boundaries[owners] + first_position
         return cls(tuple(lengths), *map(torch.from_numpy, (positions, owners, boundaries)))
 
     def to(self, device: torch.device) -> "Layout":

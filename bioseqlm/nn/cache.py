@@ -1,36 +1,31 @@
 """What a causal model remembers between calls, so that it reads each token once."""
 
 from collections.abc import Callable
-from itertools import chain
 
-import torch
 from torch import Tensor, nn
 
 from bioseqlm.nn.batch import Layout
 
 
 class Cache:
-    """Pass one cache to successive calls, each with the next tokens of the same sequences."""
+    """Pass one cache to successive calls, each with equally many next tokens of the same sequences."""
 
     def __init__(self) -> None:
-        self._histories: dict[nn.Module, list[Tensor]] = {}
+        self._histories: dict[nn.Module, tuple[Tensor, int]] = {}  # a buffer, and how much of it is filled
         self._constants: dict[nn.Module, Tensor] = {}
 
-    def extend(
-        self, owner: nn.Module, rows: Tensor, layout: Layout, keep: int | None = None
-    ) -> tuple[Tensor, Layout]:
-        """Append `rows` [tokens, ...] to each sequence's history, and return all of it, packed.
-
-        With `keep`, only so many of each sequence's last rows are remembered for the next call.
-        """
-        lengths = list(layout.lengths)
-        if owner in self._histories:
-            pairs = list(zip(self._histories[owner], rows.split(lengths), strict=True))
-            rows = torch.cat(list(chain.from_iterable(pairs)))
-            lengths = [old.shape[0] + new.shape[0] for old, new in pairs]
-        histories = rows.split(lengths)
-        self._histories[owner] = list(histories) if keep is None else [part[-keep:] for part in histories]
-        return rows, Layout.of(lengths).to(rows.device)
+    def extend(self, owner: nn.Module, rows: Tensor, layout: Layout) -> Tensor:
+        """Append `rows` [tokens, ...] to the history, and return all of it: [sequences, length, ...]."""
+        assert len(set(layout.lengths)) == 1, "cached sequences advance together"
+        new = rows.unflatten(0, (len(layout.lengths), -1))
+        buffer, start = self._histories.get(owner) or (new[:, :0], 0)
+        end = start + new.shape[1]
+        if end > buffer.shape[1]:
+            buffer, full = new.new_empty(len(new), 2 * end, *new.shape[2:]), buffer
+            buffer[:, :start] = full[:, :start]
+        buffer[:, start:end] = new
+        self._histories[owner] = buffer, end
+        return buffer[:, :end]
 
 
 def once(cache: Cache | None, owner: nn.Module, compute: Callable[[], Tensor]) -> Tensor:

@@ -16,11 +16,14 @@ class Convolution(nn.Module):
         nn.init.uniform_(self.weight, -(size**-0.5), size**-0.5)
 
     def forward(self, x: Tensor, layout: Layout, cache: Cache | None) -> Tensor:
-        if cache is None:
+        history = None if cache is None else cache.extend(self, x, layout)
+        if history is None or history.shape[1] == layout.lengths[0]:
             return self._convolve(x, layout)
-        history, history_layout = cache.extend(self, x, layout, keep=self.reach_back + 1)
-        outputs = self._convolve(history, history_layout).split(history_layout.lengths)
-        return torch.cat([output[-new:] for output, new in zip(outputs, layout.lengths, strict=True)])
+        # A few new tokens are not worth setting up a convolution for.
+        size = self.weight.shape[2]
+        reach = layout.lengths[0] + size - 1
+        recent = functional.pad(history[:, -reach:], (0, 0, max(0, reach - history.shape[1]), 0))
+        return (recent.unfold(1, size, 1) * self.weight.flatten(1)).sum(-1).flatten(0, 1)
 
     def _convolve(self, x: Tensor, layout: Layout) -> Tensor:
         width, _, size, _ = self.weight.shape

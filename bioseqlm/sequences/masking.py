@@ -11,10 +11,12 @@ MOST_SPANS = 32  # in a window; beyond that, the spans grow longer
 _MEAN_SPAN = 3
 
 
-def choose_masked(tokens: np.ndarray, unknown_id: int, rng: np.random.Generator) -> np.ndarray:
-    """Sorted indices of 15% of the known residues, and of at least one if any is known."""
+def choose_masked(
+    tokens: np.ndarray, unknown_id: int, rng: np.random.Generator, share: float = MASKED_SHARE
+) -> np.ndarray:
+    """Sorted indices of a share of the known residues, and of at least one if any is known."""
     known = np.flatnonzero(tokens != unknown_id)
-    count = max(1, round(MASKED_SHARE * len(known)))
+    count = max(1, round(share * len(known)))
     return np.sort(rng.permutation(known)[:count])
 
 

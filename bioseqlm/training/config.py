@@ -1,11 +1,12 @@
 """How to train, and for how long."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from bioseqlm.errors import BioseqlmError, counted
+from bioseqlm.sequences.masking import MASKED_SHARE
 from bioseqlm.settings import STRICT
 
 
@@ -19,6 +20,7 @@ class TrainingConfig:
     weight_decay: NonNegativeFloat = 0.01
     warmup_steps: PositiveInt = 50
     gradient_clip: PositiveFloat = 1.0
+    masked_share: Annotated[float, Field(gt=0, lt=1)] = MASKED_SHARE  # of an encoder's training residues
     reverse_complement: bool = True  # read half of the crops from the other strand, if they are DNA
     sharded: bool = False  # spread the weights and the optimiser's state over the devices
     checkpoint_seconds: NonNegativeFloat = 30.0

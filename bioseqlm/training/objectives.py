@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.nn.batch import PackedBatch, send
-from bioseqlm.sequences.masking import choose_masked, hide_spans
+from bioseqlm.sequences.masking import MASKED_SHARE, choose_masked, hide_spans
 from bioseqlm.training.holdout import Spans
 
 
@@ -87,6 +87,7 @@ class PretrainingObjective:
     model: LanguageModel
     data: Spans
     both_strands: bool = False
+    masked_share: float = MASKED_SHARE
 
     def examples(self, rng: np.random.Generator) -> np.ndarray:
         return self.data.place(random_crops(self.data.lengths, self.model.config.context, rng))
@@ -108,9 +109,9 @@ class PretrainingObjective:
         return crop, example.stop == len(sequence)
 
     def _masked(self, example: Example) -> tuple[np.ndarray, ...]:
-        """Predict 15% of the residues. Of those, 80% are masked, 10% randomised and 10% left."""
+        """Predict a share of the residues. Of those, 80% are masked, 10% randomised and 10% left."""
         tokenizer, rng, (crop, _) = self.model.tokenizer, example.rng, self._crop(example)
-        asked = choose_masked(crop, tokenizer.unknown_id, rng)
+        asked = choose_masked(crop, tokenizer.unknown_id, rng, self.masked_share)
         shown, answers, draws = crop.copy(), np.full_like(crop, tokenizer.unknown_id), rng.random(len(asked))
         answers[asked] = crop[asked]
         shown[asked[draws < 0.8]] = tokenizer.mask_id

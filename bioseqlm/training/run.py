@@ -82,7 +82,7 @@ class Run:
                 log.warning("Stopped at step %s. The same command carries on.", f"{state.steps:,}")
 
         both_strands = config.reverse_complement and self.model.tokenizer.alphabet == "dna"
-        objective = PretrainingObjective(self.model, self.training, both_strands)
+        objective = PretrainingObjective(self.model, self.training, both_strands, config.masked_share)
         try:
             return fit(
                 self.model,

@@ -10,9 +10,9 @@ from bioseqlm.training.recipe import load_recipe
 
 SIZES = ("micro", "tiny", "small", "base")
 # Round figures for operations per second in training. A timing would make the choice differ from run to run.
-_CPU_THREAD_RATE = 4e10
+_CPU_THREAD_RATE = 5e10
 _GPU_RATE = 2e13
-_TOKENS_PER_WEIGHT = 20  # with fewer, a smaller model ends up better
+_TOKENS_PER_WEIGHT = 50  # with fewer, a smaller model ends up better
 _RESIDUES_PER_WEIGHT = 4  # with fewer, it memorises
 
 _WIDEST_SMALL_MODEL = 128  # such a model has much to learn and little to forget, so it takes bold steps
@@ -24,7 +24,7 @@ def fitting_size(minutes: float, residues: int, runtime: Runtime, devices: int) 
 
     def fits(name: str) -> bool:
         config = load_recipe(name).model
-        weights = config.layers * config.width * (4 * config.width + 2 * config.feedforward_width)
+        weights = config.layers * config.width * (4 * config.width + 3 * config.feedforward_width)
         operations_per_token = 6 * weights + 14 * config.layers * config.context * config.width
         tokens = 60 * minutes * rate / operations_per_token
         return tokens >= _TOKENS_PER_WEIGHT * weights and residues >= _RESIDUES_PER_WEIGHT * weights

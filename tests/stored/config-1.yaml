@@ -5,15 +5,26 @@ model:
   width: 8
   heads: 2
   feedforward_width: 8
+  context: 8
+  head_width: null
   convolution_size: 3
+  positions: rotary
+  activation: gelu
+  norm: layer
+  norm_place: before
+  input_norm: false
   bias: true
+  dropout: 0.0
   norm_eps: 1.0e-05
   rotary_base: 10000.0
   architecture: encoder
-  context: 8
   head: linear
   tied_embeddings: false
+  scaled_embeddings: false
   token_dropout: 0.0
+  decoder_layers: null
+  denoising: sentinels
+  aligned_ratio: 0
 training:
   batch_tokens: 128
   learning_rate: 0.02
@@ -21,6 +32,10 @@ training:
   weight_decay: 0.01
   warmup_steps: 50
   gradient_clip: 1.0
+  masked_share: 0.15
+  reverse_complement: true
+  sharded: false
+  checkpoint_seconds: 30.0
   max_steps: 30
   max_minutes: null
   max_epochs: null
