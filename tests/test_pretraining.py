@@ -156,8 +156,8 @@ def test_the_masked_share_is_for_training_and_leaves_the_measure_alone(repeats, 
     summary = bioseqlm.pretrain(repeats, tmp_path / "model", config=config, valid=repeats, max_steps=5)
     asked = sum(len(batch.targets) for batch in batches) / sum(batch.tokens for batch in batches)
     assert asked == pytest.approx(0.5, abs=0.05)
-    scores = summary["validation"]
-    assert scores["predictions"] / scores["residues"] == pytest.approx(0.15, abs=0.02)
+    residues = sum(len(line) for line in repeats.read_text().split() if line.isupper())
+    assert summary["validation"]["predicted_residues"] / residues == pytest.approx(0.15, abs=0.02)
 
 
 def test_a_decoder_learns_the_end_token_only_at_a_real_end():
