@@ -15,7 +15,7 @@ PRETRAINING_SHARE = 0.05
 
 def main() -> None:
     parser = parser_with_data(__doc__)
-    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--minutes", type=float, default=6)
     arguments = parser.parse_args()
     pairs = arguments.data / "codon_ecoli" / "data.csv.gz"
     table = pd.read_csv(pairs, keep_default_na=False)

@@ -1,5 +1,6 @@
 """`pretrain` on 1 GB of random proteins, twice: how fast the file is prepared, and in what memory.
 
+A run on a small file shows how long the program takes to start, which the rates leave out.
 It needs Linux, for the memory figures, and 2.5 GB of temporary disk.
 """
 
@@ -56,14 +57,22 @@ def main() -> None:
     parser.add_argument("--gigabytes", type=float, default=1)
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
-        write_proteins(fasta := Path(folder, "proteins.fasta"), arguments.gigabytes * 1e9)
+        write_proteins(fasta := Path(folder, "proteins.fasta"), 1)
+        start_up, _, _ = pretrain(fasta)
+        write_proteins(fasta, arguments.gigabytes * 1e9)
         runs = {name: pretrain(fasta) for name in ("first", "cached")}
         megabytes = fasta.stat().st_size / 1e6
-    print(f"{cpu_name()}; {megabytes:,.0f} MB")
+    print(f"{cpu_name()}; {megabytes:,.0f} MB; {start_up:.1f} seconds to start")
     print_table(
         ["run", "seconds until training", "MB/s", "peak MB, preparing", "peak MB, training"],
         (
-            [name, f"{seconds:.1f}", f"{megabytes / seconds:.0f}", f"{before:,.0f}", f"{after:,.0f}"]
+            [
+                name,
+                f"{seconds:.1f}",
+                f"{megabytes / (seconds - start_up):.0f}",
+                f"{before:,.0f}",
+                f"{after:,.0f}",
+            ]
             for name, (seconds, before, after) in runs.items()
         ),
     )

@@ -70,7 +70,7 @@ class Peer(LanguageModel):
             no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
             self.theirs = EsmForMaskedLM(EsmConfig(**shape, **no_dropout, position_embedding_type="rotary"))
 
-    def forward(self, batch: PackedBatch, rows: Tensor, source: None = None) -> Tensor:
+    def forward(self, batch: PackedBatch, rows: Tensor, **_: None) -> Tensor:
         padding = len(self.tokenizer)
         ids = pad_sequence(batch.tokens.split(batch.layout.lengths), True, padding)
         # Padding comes last, so a causal model never reads it and needs no mask.

@@ -106,22 +106,30 @@ def test_blanks_are_filled_and_the_rest_stays():
 @given(data=st.data())
 def test_even_an_untrained_translator_writes_dna_that_translates_back(target, ratio, data):
     proteins = data.draw(st.lists(st.text(PROTEIN + "XBZJ", min_size=1, max_size=10), min_size=1, max_size=2))
-    results = bioseqlm.generate(
-        translator(target, aligned_ratio=ratio, layers=1), source=proteins, temperature=1
-    )
+    model, temperature = translator(target, aligned_ratio=ratio, layers=1), data.draw(st.sampled_from([0, 1]))
+    results = bioseqlm.generate(model, source=proteins, temperature=temperature)
     assert [translate(result.sequence) for result in results] == proteins
     assert all(len(result.sequence) % 3 == 0 and "unfinished" not in result.flags for result in results)
 
 
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("ratio", [1, 6, 8])
+def test_other_ratios_than_three_are_not_taken_for_codons(ratio, temperature):
+    results = bioseqlm.generate(translator(aligned_ratio=ratio), source=["MKU", "W"], temperature=temperature)
+    assert [len(result.sequence) for result in results] == [3 * ratio, ratio]
+    assert set("".join(result.sequence for result in results)) <= set(DNA)
+
+
 @every_position_kind
-def test_long_translations_have_the_likelihood_of_teacher_forcing(positions):
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_long_translations_have_the_likelihood_of_teacher_forcing(positions, temperature):
     model, proteins = (
         translator(aligned_ratio=3, positions=positions),
         random_sequences(PROTEIN, [100, 5, 33, 70]),
     )
     runner = Runner(model, choose_runtime("cpu", "fp32"))
     for protein, result in zip(
-        proteins, bioseqlm.generate(model, source=proteins, temperature=1), strict=True
+        proteins, bioseqlm.generate(model, source=proteins, temperature=temperature), strict=True
     ):
         assert translate(result.sequence) == protein
         sides = (model.tokenizer, protein), (model.target_tokenizer, result.sequence)

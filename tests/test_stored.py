@@ -42,7 +42,8 @@ def test_config_version_1():
 
 def test_translator_version_1():
     (gene,) = bioseqlm.generate(STORED / "translator-1", source=["MKLFKLM"], device="cpu")
-    assert gene.sequence == "ATGAAGCTATTCAAGCTAATG"
+    assert gene.sequence == "ATGAAACTGTTCAAGCTGATG"
+    assert gene.log_likelihood == pytest.approx(-0.20751, abs=1e-4)
 
 
 def test_the_model_in_a_version_1_checkpoint():

@@ -35,6 +35,14 @@ def test_codons_are_learned_beyond_the_baselines(tmp_path, caplog):
     assert bioseqlm.generate(tmp_path / "out", source=["MKLFKLM"])[0].sequence == "ATGAAACTGTTCAAGCTGATG"
 
 
+def test_the_likeliest_codon_wins_though_its_first_base_is_the_rarer(tmp_path):
+    rng, serine = np.random.default_rng(0), {"AGC": 0.4, "TCA": 0.15, "TCC": 0.15, "TCG": 0.15, "TCT": 0.15}
+    genes = ["ATG" + "".join(rng.choice(list(serine), n, p=list(serine.values()))) for n in range(1, 100)]
+    finetune(tmp_path, ["M" + "S" * n for n in range(1, 100)], genes, max_epochs=4, alphabet="protein")
+    (result,) = bioseqlm.generate(tmp_path / "out", source=["MSSSSS"], alphabet="protein")
+    assert result.sequence == "ATG" + "AGC" * 5
+
+
 def test_targets_of_free_length_are_learned_with_their_end(tmp_path):
     sources = [
         first + "".join(rest)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional
 
 from bioseqlm.downstream.full import VALIDATIONS
 from bioseqlm.downstream.pairs import PairDataset, Pairs
@@ -17,6 +18,8 @@ from bioseqlm.errors import BioseqlmError, Diverged, counted
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.nn.batch import PackedBatch
+from bioseqlm.sequences.groups import NO_GROUP, group_numbers
 from bioseqlm.training.config import TrainingConfig
 from bioseqlm.training.fitting import fit
 from bioseqlm.training.objectives import Example, TrainingBatch, random_crops, token_batch, token_loss
@@ -51,12 +54,25 @@ class PairObjective:
             sources = [
                 self.pairs.sources[i][start // ratio : stop // ratio] for i, start, stop, _ in examples
             ]
-            return token_batch(self.model, targets, targets, sources)
+            batch = token_batch(self.model, targets, targets, sources)
+            return batch if self.model.group_head is None else replace(batch, groups=self._groups(targets))
         answers = [np.append(target, self.model.output_tokenizer.eos_id) for target in targets]
         return token_batch(self.model, targets, answers, [self.pairs.sources[e.sequence] for e in examples])
 
     def loss(self, model: LanguageModel, batch: TrainingBatch) -> tuple[Tensor, int]:
-        return token_loss(model, batch)
+        if model.group_head is None or batch.source is None or batch.groups is None:
+            return token_loss(model, batch)
+        encoded = model.final_states(batch.source)
+        loss, count = token_loss(model, batch, encoded)
+        logits = model.group_head(encoded).float()
+        return loss + functional.cross_entropy(
+            logits, batch.groups, reduction="sum", ignore_index=NO_GROUP
+        ), count
+
+    def _groups(self, targets: Sequence[np.ndarray]) -> Tensor:
+        tokenizer, ratio = self.model.output_tokenizer, self.model.config.aligned_ratio
+        numbers = [group_numbers(tokenizer, target.reshape(-1, ratio)) for target in targets]
+        return PackedBatch.pack(numbers, NO_GROUP, NO_GROUP).tokens
 
 
 def train_translator(
@@ -120,16 +136,16 @@ def _as_translator(start: LanguageModel, dataset: PairDataset, seed: int) -> Lan
     target = dataset.train.targets.tokenizer
     model = LanguageModel.new(config, start.tokenizer, seed, target)
     weights = start.state_dict()
+    outdated: tuple[str, ...] = ()
     if start.output_tokenizer.alphabet == target.alphabet:
         # Sentinels come last in a vocabulary, and a translator writes none.
         weights.setdefault("target_embedding", weights["embedding"])
         by_token = {"target_embedding", "head.weight", "head.bias"}
         weights |= {name: weights[name][: len(target)] for name in by_token & weights.keys()}
     else:
-        weights = {
-            name: tensor for name, tensor in weights.items() if not name.startswith(("head.", "target_"))
-        }
+        outdated += ("head.", "target_", "group_head.")
     if start.config.aligned_ratio != dataset.ratio:
-        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("alignment.")}
-    model.load_state_dict(weights, strict=False)
+        outdated += ("alignment.", "group_head.")
+    kept = {name: tensor for name, tensor in weights.items() if not name.startswith(outdated)}
+    model.load_state_dict(kept, strict=False)
     return model

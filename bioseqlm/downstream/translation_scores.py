@@ -10,9 +10,9 @@ from Bio.Align import PairwiseAligner
 from bioseqlm.downstream.metrics import Scores
 from bioseqlm.downstream.pairs import PairDataset, Pairs
 from bioseqlm.inference.generation import translations
-from bioseqlm.inference.runner import Piece, Runner
+from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.sampling import Sampling
-from bioseqlm.sequences.windows import windows
+from bioseqlm.inference.translating import target_log_probabilities
 
 _FEWEST_IN_CONTEXT = 10  # with fewer examples of a residue among its neighbours, the residue alone decides
 _EDIT_DISTANCE = PairwiseAligner(mode="global", match_score=0, mismatch_score=-1, gap_score=-1)
@@ -20,24 +20,13 @@ _EDIT_DISTANCE = PairwiseAligner(mode="global", match_score=0, mismatch_score=-1
 
 def target_loss(runner: Runner, pairs: Pairs) -> float:
     """Nats per known target residue, given the source and the true residues before it."""
-    model, ratio = runner.model, runner.model.config.aligned_ratio
-
-    def pieces() -> Iterator[Piece]:
-        for index, (source, target) in enumerate(zip(pairs.sources, pairs.targets, strict=True)):
-            for window in windows(len(source), model.source_context if ratio else len(source), causal=False):
-                start, stop, keep_start, keep_stop = (ratio * edge for edge in window)
-                tokens = target[start : stop or None]
-                wanted = np.arange(keep_start - start, (keep_stop - start) or len(target))
-                wanted = wanted[tokens[wanted] != model.output_tokenizer.unknown_id]
-                yield Piece(index, window, tokens, wanted, source[window.start : window.stop])
-
-    results = runner.log_probabilities(pieces())
-    chosen = [rows[np.arange(len(rows)), piece.tokens[piece.wanted]] for piece, rows in results]
-    return -float(np.concatenate(chosen).mean(dtype=np.float64))
+    results = target_log_probabilities(runner, pairs.sources, pairs.targets)
+    chosen = np.concatenate([part for _, part in results])
+    return -float(chosen[pairs.targets.tokens != pairs.targets.tokenizer.unknown_id].mean(dtype=np.float64))
 
 
 def score_translator(runner: Runner, dataset: PairDataset) -> dict[str, Any]:
-    """The model writes its likeliest token at each step, and sees nothing of the true target."""
+    """The model translates at temperature 0, and sees nothing of the true target."""
     scored = dataset.test if len(dataset.test) else dataset.valid
     drafts = translations(runner, list(scored.sources), Sampling(temperature=0), seed=0)
     if ratio := dataset.ratio:

@@ -56,10 +56,9 @@ def translate(
 ) -> None:
     """With an encoder-decoder. If its pairs were aligned, a long source is read in windows."""
     model, ratio = runner.model, runner.model.config.aligned_ratio
-    uses_codons = Codons.apply_to(model.tokenizer, model.output_tokenizer)
-    codons = Codons(model.tokenizer, model.output_tokenizer) if uses_codons else None
+    codons = Codons(model.tokenizer, model.output_tokenizer) if model.writes_codons else None
     # Where the source sets the length, the drafts have room for exactly that.
-    is_sized = bool(ratio) or uses_codons
+    is_sized = bool(ratio) or model.writes_codons
     early, late = _letters(runner, may_end=False), _letters(runner, may_end=not is_sized)
     context = model.source_context if ratio else max(map(len, sources))
     cuts = [list(windows(len(source), context, causal=False)) for source in sources]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import Annotated
 
@@ -22,12 +23,13 @@ from bioseqlm.inference.decoding import continue_drafts, fill_blanks, translate
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import choose_runtime
 from bioseqlm.inference.sampling import Draft, Sampling
+from bioseqlm.inference.translating import choose_groups
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.models.loading import ModelSource, as_model
 from bioseqlm.options import Alphabet, Precision, StrPath
 from bioseqlm.outputs import staged_file
 from bioseqlm.progress import share_bar
-from bioseqlm.sequences.codons import WITHOUT_CODON, Codons
+from bioseqlm.sequences.codons import WITHOUT_CODON
 from bioseqlm.sequences.corpus_cache import cached_corpus
 from bioseqlm.sequences.encoding import Sequences
 from bioseqlm.sequences.novelty import are_copied, has_low_complexity
@@ -136,15 +138,17 @@ def generate(
 
 def translations(runner: Runner, sources: Sequence[np.ndarray], sampling: Sampling, seed: int) -> list[Draft]:
     model = runner.model
-    ratio = model.config.aligned_ratio or 3 * Codons.apply_to(model.tokenizer, model.output_tokenizer)
+    ratio = model.config.aligned_ratio or 3 * model.writes_codons
     rooms = [ratio * len(source) or model.config.context for source in sources]
     _check_total(sum(rooms))
     drafts = [
         Draft(np.zeros(room, np.uint8), 0, np.random.default_rng([seed, i])) for i, room in enumerate(rooms)
     ]
+    is_direct = sampling.temperature == 0 and model.group_head is not None
+    write = choose_groups if is_direct else partial(translate, sampling=sampling)
     # A batch lasts as long as its longest member.
     for batch in _batches(np.argsort([len(source) for source in sources], kind="stable"), rooms):
-        translate(runner, [drafts[index] for index in batch], [sources[index] for index in batch], sampling)
+        write(runner, [drafts[index] for index in batch], [sources[index] for index in batch])
     return drafts
 
 
@@ -209,8 +213,7 @@ def _check_suits(model: LanguageModel, prompt: str, has_source: bool, amounts: _
 
 
 def _check_sources(model: LanguageModel, sources: Sequences) -> None:
-    uses_codons = Codons.apply_to(model.tokenizer, model.output_tokenizer)
-    longest = model.config.context // (3 if uses_codons else 1)
+    longest = model.config.context // (3 if model.writes_codons else 1)
     without_codon = np.setdiff1d(model.tokenizer.encode(WITHOUT_CODON), model.tokenizer.unknown_id)
     for name, tokens in zip(sources.ids, sources.corpus, strict=True):
         if not model.config.aligned_ratio and len(tokens) > longest:
@@ -218,7 +221,7 @@ def _check_sources(model: LanguageModel, sources: Sequences) -> None:
                 f"The source {shortened(name)!r} has {len(tokens):,} residues, and {model.name} translates "
                 f"up to {longest:,}. Cut it, or fine-tune on longer pairs."
             )
-        if uses_codons and np.isin(tokens, without_codon).any():
+        if model.writes_codons and np.isin(tokens, without_codon).any():
             raise BioseqlmError(
                 f"The source {shortened(name)!r} has U or O, which have no standard codon. Write X."
             )

@@ -113,6 +113,17 @@ class Runner:
 
         return self._run(pieces, compute)
 
+    def group_logits(self, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, np.ndarray]]:
+        """Each piece of a source with an aligned translator's prediction for it [wanted, groups]."""
+
+        def compute(group: list[Piece]) -> Tensor:
+            assert self.model.group_head is not None
+            batch = self._pack(group)
+            rows = batch.rows([piece.wanted for piece in group])
+            return self.model.group_head(self.model.final_states(batch).index_select(0, rows))
+
+        return self._run(pieces, compute)
+
     @contextmanager
     def computing(self) -> Iterator[None]:
         # A caller's autocast must not change the precision that we report.

@@ -15,6 +15,8 @@ from bioseqlm.nn.batch import PackedBatch
 from bioseqlm.nn.cache import Cache, once
 from bioseqlm.nn.linear import Linear
 from bioseqlm.nn.stack import Stack
+from bioseqlm.sequences.codons import Codons
+from bioseqlm.sequences.groups import group_count
 from bioseqlm.sequences.ngram import NGram
 from bioseqlm.sequences.tokenizer import Tokenizer
 
@@ -60,7 +62,7 @@ class LanguageModel(nn.Module):
         self.stack = Stack(config, self.causal)
         self.head = None if config.head == "none" else TokenHead(config, len(self.output_tokenizer))
 
-        self.decoder = self.target_embedding = self.alignment = None
+        self.decoder = self.target_embedding = self.alignment = self.group_head = None
         if config.architecture == "encoder-decoder":
             shape = replace(config, layers=config.decoder_layers or config.layers)
             self.decoder = Stack(shape, causal=True, cross_attention=True)
@@ -68,6 +70,9 @@ class LanguageModel(nn.Module):
             self.target_embedding = _token_vectors(len(target_tokenizer), config.width, scale)
         if config.aligned_ratio:
             self.alignment = Linear(config.width, config.aligned_ratio * config.width, config.bias)
+        # From the encoder's states to each residue's group, such as its codon, given the source alone.
+        if groups := group_count(self.output_tokenizer, config.aligned_ratio):
+            self.group_head = nn.Linear(config.width, groups)
 
     @classmethod
     def new(
@@ -92,6 +97,11 @@ class LanguageModel(nn.Module):
         return self.target_tokenizer or self.tokenizer
 
     @property
+    def writes_codons(self) -> bool:
+        is_coding = Codons.apply_to(self.tokenizer, self.output_tokenizer)
+        return is_coding and self.config.aligned_ratio in (0, 3)
+
+    @property
     def source_context(self) -> int:
         """The source residues that an aligned translator reads at once. Learned positions end."""
         is_bounded = self.config.positions == "learned"
@@ -108,19 +118,21 @@ class LanguageModel(nn.Module):
         rows: Tensor | None = None,
         cache: Cache | None = None,
         source: PackedBatch | None = None,
+        encoded: Tensor | None = None,
     ) -> Tensor:
         """Logits [tokens, vocabulary], or those at `rows` only.
 
-        An encoder-decoder's encoder reads `source`, and its decoder `batch`.
+        An encoder-decoder's encoder reads `source`, unless it is `encoded` already, and its decoder `batch`.
         """
         if self.head is None:
             raise BioseqlmError(f"{self.name} has no language-model head, so it can embed but not score.")
         embedding = self.embedding if self.target_embedding is None else self.target_embedding
         if self.decoder is None:
-            (states,) = self.hidden_states(batch, [self.config.layers], cache)
+            states = self.final_states(batch, cache)
         else:
             assert source is not None, "an encoder-decoder needs a source"
-            encoded = once(cache, self.stack, lambda: self.hidden_states(source, [self.config.layers])[0])
+            if encoded is None:
+                encoded = once(cache, self.stack, lambda: self.final_states(source))
             x = self._embed(batch.tokens, embedding)
             if (alignment := self.alignment) is not None:
                 hints = once(cache, alignment, lambda: alignment(encoded).reshape(-1, self.config.width))
@@ -128,6 +140,9 @@ class LanguageModel(nn.Module):
             depth = len(self.decoder.blocks)
             (states,) = self.decoder(x, batch.layout, [depth], (encoded, source.layout), cache)
         return self.head(states if rows is None else states.index_select(0, rows), embedding)
+
+    def final_states(self, batch: PackedBatch, cache: Cache | None = None) -> Tensor:
+        return self.hidden_states(batch, [self.config.layers], cache)[0]
 
     def hidden_states(
         self, batch: PackedBatch, layers: Sequence[int], cache: Cache | None = None

@@ -5,6 +5,7 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from bioseqlm.nn.batch import Layout
 from bioseqlm.nn.cache import Cache, once
@@ -134,6 +135,19 @@ class CrossAttention(nn.Module):
         self, x: Tensor, layout: Layout, source: Tensor, source_layout: Layout, cache: Cache | None
     ) -> Tensor:
         query = self.query(x).unflatten(-1, (self.heads, -1))
-        key_value = once(cache, self, lambda: self.key_value(source))
-        key, value = key_value.unflatten(-1, (2, self.heads, -1)).unbind(1)
-        return self.output(attend(query, key, value, layout, source_layout).flatten(1))
+        if cache is None:
+            key, value = self._keys_and_values(source).unbind(1)
+            return self.output(attend(query, key, value, layout, source_layout).flatten(1))
+        # For one token at a time, a call for each sequence would cost far more than padding does.
+        lengths = source_layout.lengths
+        padded = once(
+            cache, self, lambda: pad_sequence(list(self._keys_and_values(source).split(lengths)), True)
+        )
+        key, value = padded.transpose(1, 3).unbind(2)
+        is_real = torch.arange(max(lengths), device=x.device) < source_layout.boundaries.diff()[:, None]
+        queries = query.unflatten(0, (len(lengths), -1)).transpose(1, 2)
+        mixed = functional.scaled_dot_product_attention(queries, key, value, is_real[:, None, None])
+        return self.output(mixed.transpose(1, 2).flatten(0, 1).flatten(1))
+
+    def _keys_and_values(self, source: Tensor) -> Tensor:
+        return self.key_value(source).unflatten(-1, (2, self.heads, -1))

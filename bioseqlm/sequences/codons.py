@@ -16,12 +16,14 @@ STOP_CODONS = tuple(_CODE.stop_codons)
 
 class Codons:
     def __init__(self, protein: Tokenizer, nucleotides: Tokenizer) -> None:
+        code = _CODE.forward_table | _AMBIGUOUS
+        codons = [codon for codon, letter in code.items() if letter in protein.vocabulary]
+        self.bases = np.stack([nucleotides.encode(codon) for codon in codons])  # [codons, 3]
+        self.amino_acids = np.array([protein.vocabulary.index(code[codon]) for codon in codons])
         self._next: dict[tuple[int, ...], np.ndarray] = defaultdict(lambda: np.zeros(len(nucleotides), bool))
-        for codon, letter in (_CODE.forward_table | _AMBIGUOUS).items():
-            if letter in protein.vocabulary:
-                bases = nucleotides.encode(codon).tolist()
-                for place, base in enumerate(bases):
-                    self._next[protein.vocabulary.index(letter), *bases[:place]][base] = True
+        for amino_acid, bases in zip(self.amino_acids.tolist(), self.bases.tolist(), strict=True):
+            for place, base in enumerate(bases):
+                self._next[amino_acid, *bases[:place]][base] = True
 
     @staticmethod
     def apply_to(source: Tokenizer, target: Tokenizer) -> bool:

@@ -22,6 +22,7 @@ class TrainingBatch:
     targets: Tensor  # one per row, or one per pool
     pools: Tensor | None = None  # for each row, the target whose mean it is part of
     source: PackedBatch | None = None  # what an encoder-decoder's encoder reads
+    groups: Tensor | None = None  # for each row of `source`, the number of the group that it stands for
 
     @property
     def tokens(self) -> int:
@@ -30,9 +31,9 @@ class TrainingBatch:
     def to(self, device: torch.device) -> "TrainingBatch":
         pools = None if self.pools is None else send(self.pools, device)
         source = None if self.source is None else self.source.to(device)
-        return TrainingBatch(
-            self.inputs.to(device), send(self.rows, device), send(self.targets, device), pools, source
-        )
+        groups = None if self.groups is None else send(self.groups, device)
+        rows, targets = send(self.rows, device), send(self.targets, device)
+        return TrainingBatch(self.inputs.to(device), rows, targets, pools, source, groups)
 
 
 class Example(NamedTuple):
@@ -77,8 +78,10 @@ def token_batch(
     return TrainingBatch(batch, rows, torch.from_numpy(targets.astype(np.int64)), source=source)
 
 
-def token_loss(model: LanguageModel, batch: TrainingBatch) -> tuple[Tensor, int]:
-    logits = model(batch.inputs, batch.rows, source=batch.source)
+def token_loss(
+    model: LanguageModel, batch: TrainingBatch, encoded: Tensor | None = None
+) -> tuple[Tensor, int]:
+    logits = model(batch.inputs, batch.rows, source=batch.source, encoded=encoded)
     return functional.cross_entropy(logits.float(), batch.targets, reduction="sum"), len(batch.targets)
 
 
