@@ -19,7 +19,7 @@ from bioseqlm.sequences.corpus_cache import cached_corpus
 from bioseqlm.sequences.reading import ReadingOptions
 
 SHAPES = (Shape(3, 64), Shape(4, 128))
-LEARNING_RATES = (0.001, 0.003, 0.009)
+LEARNING_RATES = (0.0003, 0.001, 0.003, 0.009)
 TRIAL_SHARE = 0.04  # of the peer's time
 SIZE_TRIAL_SHARE = 0.15
 
