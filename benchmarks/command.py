@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from common import cpu_name, natural_proteins, parser_with_data, print_table
+from common import cpu_name, natural_proteins, parser_with_data, print_table, write_fasta
 
 COMMAND = ["-m", "bioseqlm"]
 IN_MEMORY = """
@@ -54,12 +54,6 @@ def embed(fasta: Path) -> Run:
     return run
 
 
-def write_fasta(folder: str, proteins: list[str]) -> Path:
-    path = Path(folder, f"{len(proteins)}-{len(proteins[0])}.fasta")
-    path.write_text("".join(f">p{index}\n{text}\n" for index, text in enumerate(proteins)))
-    return path
-
-
 def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("--proteins", type=int, default=2000)
@@ -70,7 +64,7 @@ def main() -> None:
 
     with TemporaryDirectory() as folder:
         one, few, many, giant = (
-            write_fasta(folder, part)
+            write_fasta(Path(folder, f"{len(part)}-{len(part[0])}.fasta"), part)
             for part in (proteins[:1], tenth, proteins, ["".join(proteins)[:35_000]])
         )
         embed(one)  # fetches the model

@@ -19,10 +19,20 @@ def parser_with_data(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def read_fasta(path: Path) -> list[str]:
+    with gzip.open(path, "rt") as lines:
+        return [text for _, text in SimpleFastaParser(lines)]
+
+
+def write_fasta(path: Path, sequences: Iterable[str]) -> Path:
+    path.write_text("".join(f">s{index}\n{text}\n" for index, text in enumerate(sequences)))
+    return path
+
+
 def natural_proteins(data: Path, count: int) -> list[str]:
     """A fixed random sample of distinct proteins that fit ESM-2's context."""
-    with gzip.open(data / "protein_corpus" / "train.fasta.gz", "rt") as lines:
-        proteins = {text for _, text in SimpleFastaParser(lines) if len(text) <= CONTEXT}
+    corpus = read_fasta(data / "protein_corpus" / "train.fasta.gz")
+    proteins = {text for text in corpus if len(text) <= CONTEXT}
     standard = sorted(text for text in proteins if re.fullmatch("[ACDEFGHIKLMNPQRSTVWY]+", text))
     return random.Random(0).sample(standard, count)
 

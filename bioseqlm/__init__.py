@@ -12,6 +12,7 @@ from bioseqlm.version import __version__
 if TYPE_CHECKING:
     from bioseqlm.downstream.finetuning import finetune
     from bioseqlm.downstream.prediction import predict, predict_file
+    from bioseqlm.downstream.splitting import split
     from bioseqlm.inference.embedding import embed, embed_file
     from bioseqlm.inference.embedding_file import open_embeddings
     from bioseqlm.inference.evaluation import evaluate
@@ -32,6 +33,7 @@ __all__ = [
     "predict",
     "predict_file",
     "pretrain",
+    "split",
 ]
 
 # Imported on first use, so that `--help` and `open_embeddings` never wait for torch.
@@ -46,6 +48,7 @@ _HOMES = {
     "predict": "downstream.prediction",
     "predict_file": "downstream.prediction",
     "pretrain": "training.pretraining",
+    "split": "downstream.splitting",
 }
 
 if not TYPE_CHECKING:

@@ -15,7 +15,7 @@ from support import PROTEIN, names_in, random_sequences, run_python, write_fasta
 import bioseqlm
 from bioseqlm.cli.main import main
 
-COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict", "generate"]
+COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict", "split", "generate"]
 
 
 @pytest.fixture
@@ -60,6 +60,9 @@ def test_the_whole_job(run, tmp_path, monkeypatch):
     status, out, _ = run("finetune", "model", "table.csv", "-o", "predictor", "--max-epochs", 1, *columns)
     assert (status, "k-mers" in out) == (0, True)
 
+    assert run("split", "in.fasta", "-o", "split.csv", "--identity", 0.4)[0] == 0
+    assert pd.read_csv("split.csv")["split"].value_counts().to_dict() == {"train": 24, "valid": 3, "test": 3}
+
     assert run("predict", "predictor", "in.fasta", "-o", "out.csv")[0] == 0
     assert pd.read_csv("out.csv")["id"].tolist() == [f"s{index}" for index in range(30)]
 
@@ -74,7 +77,7 @@ def test_the_demo(run, tmp_path):
     assert f"{accuracy:.3f}" in out
 
 
-@pytest.mark.parametrize("command", ["pretrain", "embed", "finetune"])
+@pytest.mark.parametrize("command", ["pretrain", "embed", "finetune", "split"])
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -88,7 +91,7 @@ def test_the_demo(run, tmp_path):
 def test_a_bad_file_gets_one_message_and_leaves_nothing(run, model_folder, tmp_path, command, content, cause):
     if content is not None:
         (tmp_path / "input").write_bytes(content)
-    model = [] if command == "pretrain" else [model_folder]
+    model = [] if command in ("pretrain", "split") else [model_folder]
     status, out, err = run(command, *model, tmp_path / "input", "-o", tmp_path / "new" / "result")
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert str(tmp_path / "input") in err

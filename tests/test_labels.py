@@ -6,6 +6,7 @@ from support import PROTEIN, random_sequences
 from bioseqlm import BioseqlmError
 from bioseqlm.downstream.dataset import LabelOptions, read_dataset
 from bioseqlm.downstream.labels import LabelCell, parse_labels
+from bioseqlm.downstream.splits import SplitOptions
 from bioseqlm.sequences.reading import ReadingOptions, open_table
 from bioseqlm.sequences.tokenizer import Tokenizer
 
@@ -24,7 +25,11 @@ def dataset(tmp_path, header, rows):
     (tmp_path / "table.csv").write_text("\n".join([header, *(",".join(row) for row in rows)]))
     tokenizer = Tokenizer.for_alphabet("protein")
     return read_dataset(
-        open_table(str(tmp_path / "table.csv"), None), tokenizer, ReadingOptions(), LabelOptions(), seed=0
+        open_table(str(tmp_path / "table.csv"), None),
+        tokenizer,
+        ReadingOptions(),
+        LabelOptions(),
+        SplitOptions(0),
     )
 
 
@@ -74,7 +79,7 @@ def test_a_bad_label_names_its_row(labels, length, message):
         parse(labels, length)
 
 
-def test_a_random_split_keeps_copies_together_and_labels_on_their_sequences(tmp_path):
+def test_a_drawn_split_keeps_copies_together_and_labels_on_their_sequences(tmp_path):
     sequences = random_sequences(PROTEIN, range(20, 60)) * 2
     rows = [("", "1.5"), ("MKT", ""), *((text, f"{len(text)}.5") for text in sequences)]
     data = dataset(tmp_path, "sequence,label", rows)

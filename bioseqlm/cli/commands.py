@@ -178,6 +178,7 @@ def finetune(
     learning_rate: Annotated[
         float | None, Option(help="For full fine-tuning. The default suits the model's width.")
     ] = None,
+    identity: shared.Identity = None,
     seed: shared.Seed = options.SEED,
     force: shared.Force = False,
     alphabet: shared.Alphabet = None,
@@ -211,6 +212,22 @@ def predict(
     """Apply a predictor to new sequences, and write a CSV file."""
     bioseqlm.predict_file(**locals())
     log.info("Saved the predictions in %s.", output)
+
+
+@app.command(epilog="Example: bioseqlm split proteins.fasta -o split.csv --identity 0.3")
+def split(
+    sequences: shared.File,
+    output: shared.OutputFile,
+    identity: shared.Identity = None,
+    seed: shared.Seed = options.SEED,
+    force: shared.Force = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    id_column: shared.IdColumn = None,
+) -> None:
+    """Deal sequences into train, valid and test, with relatives on the same side."""
+    bioseqlm.split(**locals())
+    log.info("Saved the split in %s.", output)
 
 
 @app.command(

@@ -35,9 +35,8 @@ def show_pretraining(summary: Mapping[str, Any]) -> None:
         f"{summary['seconds']:.0f} s, and measured on {summary['valid'] or 'held-out sequences'}."
     )
     show_evaluation(summary["validation"], summary["validation_before"])
-    _show_leakage(
-        summary["validation_sequences_also_in_training"], summary["validation"]["sequences"], "validation"
-    )
+    copies, total = summary["validation_sequences_also_in_training"], summary["validation"]["sequences"]
+    print(f"{copies:,} of {total:,} validation sequences are also in training. Homology was not measured.")
 
 
 def show_finetuning(metrics: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> None:
@@ -48,7 +47,7 @@ def show_finetuning(metrics: Mapping[str, Any], others: Mapping[str, Any] | None
     print(metrics["verdict"])
     if scored_on == "valid":
         print("The table has no test rows. These rows also chose the settings, so the scores are optimistic.")
-    _show_leakage(split["scored_sequences_also_in_train"], split[scored_on], scored_on)
+    _show_leakage(split, scored_on)
 
 
 def show_demo(results: Mapping[str, Any], output: Path) -> None:
@@ -64,8 +63,16 @@ def show_demo(results: Mapping[str, Any], output: Path) -> None:
     print(f"\nThe inputs, the model, the embeddings, the predictor and its predictions are in {output}.")
 
 
-def _show_leakage(copies: int, total: int, split: str) -> None:
-    print(f"{copies:,} of {total:,} {split} sequences are also in training. Homology was not measured.")
+def _show_leakage(split: Mapping[str, Any], scored_on: str) -> None:
+    copies, total = split["scored_sequences_also_in_train"], split[scored_on]
+    print(f"{copies:,} of {total:,} {scored_on} sequences are also in training.")
+    if relatives := split["scored_sequences_with_relatives_in_train"]:
+        print(
+            f"Of {relatives['checked']:,} checked, {relatives['found']:,} have a relative there, "
+            f"with at least {100 * relatives['identity']:g}% identity."
+        )
+    else:
+        print("The training set is too large to search for their relatives.")
 
 
 def _show_scores(rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, Any]) -> None:

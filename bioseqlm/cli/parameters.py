@@ -29,6 +29,10 @@ OutputFile = Annotated[str, Option("--output", "-o", metavar="FILE", help="The f
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 Force = Annotated[bool, Option("--force", help="Replace existing results.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
+Identity = Annotated[
+    float | None,
+    Option(help="From which sequences are relatives. By default 0.3 for proteins, 0.8 for DNA and RNA."),
+]
 Device = Annotated[
     str, Option(help="cpu, cuda, cuda:N, or auto for a GPU if there is one.", rich_help_panel=_HARDWARE)
 ]

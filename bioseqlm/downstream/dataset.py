@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from bioseqlm.downstream.labels import LabelCell, parse_labels
-from bioseqlm.downstream.splits import complete_splits, parse_split, split_origin
+from bioseqlm.downstream.splits import SplitOptions, audit, complete_split, parse_split
 from bioseqlm.downstream.tasks import Labelled, Task
 from bioseqlm.errors import BioseqlmError, counted, first_few
 from bioseqlm.options import TaskName
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 class LabelOptions:
     task: TaskName | None = None
     label_column: str | None = None
-    split_column: str | None = None
     mask_column: str | None = None
 
 
@@ -36,18 +36,22 @@ class Dataset:
     train: Labelled
     valid: Labelled
     test: Labelled  # empty if the table's own split has none
-    split_origin: str
+    audit: dict[str, Any]  # of the split
 
 
 def read_dataset(
-    table: Table, tokenizer: Tokenizer, reading: ReadingOptions, labelling: LabelOptions, seed: int
+    table: Table,
+    tokenizer: Tokenizer,
+    reading: ReadingOptions,
+    labelling: LabelOptions,
+    splitting: SplitOptions,
 ) -> Dataset:
     source = table.source
     id_column = table.optional_column("id", reading.id_column)
     columns = (
         table.column("label", labelling.label_column),
         table.optional_column("mask", labelling.mask_column),
-        split_column := table.optional_column("split", labelling.split_column),
+        split_column := table.optional_column("split", splitting.column),
     )
     rows: dict[str, list[str]] = {}
 
@@ -79,18 +83,16 @@ def read_dataset(
         data = data.select(np.flatnonzero(has_label))
         places = [places[index] for index in np.flatnonzero(has_label)]
 
-    rng = np.random.default_rng(seed)
     given = (
         None
         if split_column is None
         else [parse_split(rows[place][2], f"{source}, {place}") for place in places]
     )
-    splits = complete_splits(data, given, bool(labels.classes) and not labels.per_residue, source, rng)
-    train, valid = (
-        data.select(rng.permutation(np.flatnonzero(splits == name))) for name in ("train", "valid")
-    )
-    test = data.select(np.flatnonzero(splits == "test"))
-    dataset = Dataset(Task(labels.per_residue, labels.classes), train, valid, test, split_origin(given))
+    classes = data.targets if labels.classes and not labels.per_residue else None
+    split = complete_split(data.corpus, given, classes, source, splitting)
+    train, valid, test = map(data.select, (split.train, split.valid, split.test))
+    task = Task(labels.per_residue, labels.classes)
+    dataset = Dataset(task, train, valid, test, audit(data.corpus, split, splitting))
     return _fitted_to_training(dataset, source)
 
 
@@ -121,4 +123,4 @@ def _fitted_to_training(dataset: Dataset, source: str) -> Dataset:
         for part in (dataset.train, dataset.valid, dataset.test)
     )
     task = replace(task, classes=tuple(task.classes[int(index)] for index in seen))
-    return Dataset(task, train, valid, test, dataset.split_origin)
+    return Dataset(task, train, valid, test, dataset.audit)

@@ -18,9 +18,10 @@ from bioseqlm.downstream.metrics import Scores, main_metric, rank
 from bioseqlm.downstream.pairs import PairDataset, PairOptions, read_pairs
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.probe import Features, embedding_features, fit_probe
+from bioseqlm.downstream.splits import SplitOptions
 from bioseqlm.downstream.tasks import Labelled
 from bioseqlm.downstream.translation import train_translator
-from bioseqlm.errors import BioseqlmError, Diverged, check_choice, check_seed, counted, first_few
+from bioseqlm.errors import BioseqlmError, Diverged, check_choice, counted, first_few
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import Runtime, choose_runtime
 from bioseqlm.models.folder import save_model
@@ -64,6 +65,7 @@ def finetune(
     max_minutes: float = options.MINUTES,
     max_epochs: int = options.FINETUNE_EPOCHS,
     learning_rate: float | None = None,
+    identity: float | None = None,
     seed: int = options.SEED,
     precision: Precision = options.PRECISION,
     device: str = options.DEVICE,
@@ -88,6 +90,7 @@ def finetune(
         task: By default it is inferred from the labels.
         max_minutes: The time to aim for. The whole test split is scored even if that takes longer.
         max_epochs, learning_rate: For full fine-tuning. The default rate suits the model's width.
+        identity: As for `split`, which deals a table that has no split column.
         force: Replace the results in an existing folder.
 
     Returns:
@@ -97,7 +100,7 @@ def finetune(
     check_choice("method", method, Method)
     if task is not None:
         check_choice("task", task, TaskName)
-    check_seed(seed)
+    splitting = SplitOptions(seed, identity, split_column)
     given = {"max_minutes": max_minutes, "max_epochs": max_epochs, "learning_rate": learning_rate}
     limits = parse_settings(Limits, given, "finetune")
     runtime = choose_runtime(device, precision)
@@ -110,12 +113,12 @@ def finetune(
                 raise BioseqlmError(
                     f"{table} holds pairs, which need neither --task nor a probe. Leave that out."
                 )
-            pairing = PairOptions(target_column, target_alphabet, split_column)
-            pairs = read_pairs(rows, model.tokenizer, reading, pairing, seed)
+            pairing = PairOptions(target_column, target_alphabet)
+            pairs = read_pairs(rows, model.tokenizer, reading, pairing, splitting)
             results = _translator(model, pairs, limits, runtime, seed, started, folder)
         else:
-            labelling = LabelOptions(task, label_column, split_column, mask_column)
-            dataset = read_dataset(rows, model.tokenizer, reading, labelling, seed)
+            labelling = LabelOptions(task, label_column, mask_column)
+            dataset = read_dataset(rows, model.tokenizer, reading, labelling, splitting)
             _announce(dataset, model, runtime)
             results = _predictor(
                 _Search(model, dataset, limits, runtime, seed, started), dataset, method, folder
@@ -142,11 +145,7 @@ def _predictor(search: "_Search", dataset: Dataset, method: Method, folder: Path
         "scores": scores,
         "baselines": baselines,
         "verdict": _verdict(metric, scores, baselines) if np.ptp(search.scored.known_targets) else undefined,
-        "split": {
-            "origin": dataset.split_origin,
-            **{name: len(getattr(dataset, name)) for name in ("train", "valid", "test")},
-            "scored_sequences_also_in_train": search.scored.corpus.count_also_in(dataset.train.corpus),
-        },
+        "split": dataset.audit,
         "methods": search.reports,
     }
 

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bioseqlm.downstream.splits import complete_splits, parse_split, split_origin
-from bioseqlm.downstream.tasks import Labelled
+from bioseqlm.downstream.splits import SplitOptions, audit, complete_split, parse_split
 from bioseqlm.errors import BioseqlmError, counted
 from bioseqlm.options import Alphabet
 from bioseqlm.sequences.codons import STOP_CODONS, Codons
@@ -44,7 +44,6 @@ class Pairs:
 class PairOptions:
     target_column: str | None
     target_alphabet: Alphabet | None
-    split_column: str | None
 
 
 @dataclass(frozen=True)
@@ -54,17 +53,17 @@ class PairDataset:
     train: Pairs
     valid: Pairs
     test: Pairs
-    split_origin: str
+    audit: dict[str, Any]  # of the split, by its sources
     ratio: int  # of every target's length to its source's; 0 if there is no such whole number
     longest: int
 
 
 def read_pairs(
-    table: Table, tokenizer: Tokenizer, reading: ReadingOptions, pairing: PairOptions, seed: int
+    table: Table, tokenizer: Tokenizer, reading: ReadingOptions, pairing: PairOptions, splitting: SplitOptions
 ) -> PairDataset:
     id_column = table.optional_column("id", reading.id_column)
     target_column = table.column("target", pairing.target_column)
-    split_column = table.optional_column("split", pairing.split_column)
+    split_column = table.optional_column("split", splitting.column)
     rows = list(table.rows())
     records = [table.record(row, id_column) for row in rows]
     answers = (
@@ -94,19 +93,13 @@ def read_pairs(
             f"multiple of its source's length, the most is {LONGEST_UNALIGNED:,}. Cut or remove the row."
         )
 
-    rng = np.random.default_rng(seed)
     given = None
     if split_column is not None:
         given = [parse_split(row.cells[split_column], place) for row, place in zip(rows, places, strict=True)]
-    splits = complete_splits(
-        Labelled(sources, np.zeros(len(sources)), False), given, False, table.source, rng
-    )
-    pairs = Pairs(sources, targets)
-    train, valid = (
-        pairs.select(rng.permutation(np.flatnonzero(splits == name))) for name in ("train", "valid")
-    )
-    test = pairs.select(np.flatnonzero(splits == "test"))
-    return PairDataset(train, valid, test, split_origin(given), ratio * is_aligned, int(lengths.max()))
+    split = complete_split(sources, given, None, table.source, splitting)
+    train, valid, test = map(Pairs(sources, targets).select, (split.train, split.valid, split.test))
+    leakage = audit(sources, split, splitting)
+    return PairDataset(train, valid, test, leakage, ratio * is_aligned, int(lengths.max()))
 
 
 def _without_stop_codons(sources: Corpus, targets: Corpus, name: str) -> Corpus:

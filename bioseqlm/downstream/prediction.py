@@ -6,16 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from xopen import xopen
 
 from bioseqlm import options
-from bioseqlm.downstream.numbers import is_number
 from bioseqlm.downstream.predictor import Predictor
+from bioseqlm.downstream.table_files import table_writer
 from bioseqlm.downstream.tasks import Task
-from bioseqlm.errors import BioseqlmError
 from bioseqlm.inference.runtime import choose_runtime
 from bioseqlm.options import Alphabet, Precision, StrPath
-from bioseqlm.outputs import staged_file
 from bioseqlm.sequences.encoding import Sequences
 from bioseqlm.sequences.reading import ReadingOptions, SequenceSource, read_sequences
 
@@ -58,24 +55,9 @@ def predict_file(
 ) -> None:
     """Stream what `predict` returns into the CSV file `output`, or a TSV file if it is named so."""
     reading = ReadingOptions(alphabet, sequence_column, id_column)
-    suffixes = Path(str(output).lower()).suffixes
-    if foreign := {".xlsx", ".xls", ".parquet", ".json", ".h5", ".zip"}.intersection(suffixes[-1:]):
-        raise BioseqlmError(f"Cannot write {foreign.pop()}: predictions are CSV or TSV. Name the output so.")
-    separator = "\t" if ".tsv" in suffixes else ","
-    with (
-        staged_file(output, force, [file]) as staged,
-        xopen(staged, "wt", encoding="utf-8", newline="", threads=0) as stream,
-    ):
-        for number, table in enumerate(_tables(predictor, file, reading, device, precision)):
-            for column in table.select_dtypes(exclude="number"):
-                table[column] = table[column].map({text: _as_text(text) for text in table[column].unique()})
-            table.to_csv(stream, sep=separator, header=number == 0, index=False)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell such as =1+1 as a formula, unless an apostrophe leads it."""
-    is_formula = cell.startswith(("=", "+", "-", "@")) and len(cell) > 1 and not is_number(cell)
-    return f"'{cell}" if is_formula else cell
+    with table_writer(output, force, [file]) as write:
+        for table in _tables(predictor, file, reading, device, precision):
+            write(table)
 
 
 def _tables(

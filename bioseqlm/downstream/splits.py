@@ -1,19 +1,45 @@
-"""Which rows train, which choose the settings, and which give the score."""
+"""Which rows of a table train, which choose the settings and which give the score; and what leaks."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioseqlm.downstream.tasks import Labelled
-from bioseqlm.errors import BioseqlmError, shortened
+from bioseqlm.downstream.dealing import SPLITS, draw_split, draw_validation
+from bioseqlm.errors import BioseqlmError, check_seed, shortened
+from bioseqlm.sequences import homology
+from bioseqlm.sequences.corpus import Corpus
 
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "val", "dev", "validation"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# Dealt round and round. Training comes first, so that the rarest class gets there.
-_DEALING_ORDER = ("train", "train", "valid", "train", "test", "train", "train", "train", "train", "train")
+_MOST_AUDITED = 300
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    seed: int
+    identity: float | None = None
+    column: str | None = None
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        if self.identity is not None and not 0 < self.identity <= 1:
+            raise BioseqlmError(
+                f"The identity cannot be {self.identity:g}. Give a share such as 0.3, up to 1."
+            )
+
+
+class Split(NamedTuple):
+    """Indices of rows. `train` and `valid` are shuffled, so that any leading part is a fair sample."""
+
+    train: np.ndarray
+    valid: np.ndarray
+    test: np.ndarray  # empty if the table's own split has none
+    origin: str
 
 
 def parse_split(text: str, place: str) -> str:
@@ -22,39 +48,46 @@ def parse_split(text: str, place: str) -> str:
     return _SPELLINGS[text.lower()]
 
 
-def complete_splits(
-    data: Labelled, given: Sequence[str] | None, by_class: bool, source: str, rng: np.random.Generator
-) -> np.ndarray:
-    """The split of each sequence. The user's are kept; what they lack is drawn at random.
-
-    Identical sequences are never drawn apart.
-    """
-    splits = np.array(["train"] * len(data) if given is None else given, dtype="U5")
-    if "train" not in splits:
-        raise BioseqlmError(f"{source} has no labelled row in the train split. Mark some rows as train.")
-    if "valid" in splits:
-        return splits
-
-    training = np.flatnonzero(splits == "train")
-    originals, groups = np.unique(data.corpus.select(training).first_copies(), return_inverse=True)
-    if len(originals) < len(_DEALING_ORDER):
-        raise BioseqlmError(
-            f"{source} has {len(originals)} distinct labelled sequences to split, and that takes "
-            f"{len(_DEALING_ORDER)}. Add rows, cut long sequences into pieces, or mark train, valid and "
-            "test rows in a split column."
-        )
-    order = rng.permutation(len(originals))
-    if by_class:
-        order = order[np.argsort(data.targets[training[originals[order]]], kind="stable")]
-    dealt = np.empty(len(order), "U5")
-    dealt[order] = np.resize(_DEALING_ORDER, len(order))
-    if given is not None:
-        dealt[dealt == "test"] = "train"
-    splits[training] = dealt[groups]
-    return splits
+def complete_split(
+    corpus: Corpus,
+    given: Sequence[str] | None,
+    classes: np.ndarray | None,
+    source: str,
+    options: SplitOptions,
+) -> Split:
+    """The user's split is kept, and what it lacks is drawn."""
+    rng = np.random.default_rng(options.seed)
+    if given is None:
+        splits, _, origin = draw_split(corpus, classes, options.identity, source, rng)
+        names = SPLITS[splits]
+    else:
+        if "train" not in given:
+            raise BioseqlmError(f"{source} has no labelled row in the train split. Mark some rows as train.")
+        names, origin = np.array(given, SPLITS.dtype), "table"
+        if "valid" not in given:
+            rows = np.flatnonzero(names == "train")
+            drawn = draw_validation(
+                corpus.select(rows), None if classes is None else classes[rows], source, rng
+            )
+            names[rows], origin = SPLITS[drawn], "table, with random validation rows"
+    train, valid, test = (np.flatnonzero(names == name) for name in SPLITS)
+    return Split(rng.permutation(train), rng.permutation(valid), test, origin)
 
 
-def split_origin(given: Sequence[str] | None) -> str:
-    return (
-        "random" if given is None else "table" if "valid" in given else "table, with random validation rows"
-    )
+def audit(corpus: Corpus, split: Split, options: SplitOptions) -> dict[str, Any]:
+    """The split's sizes, and how many of the scored sequences have a copy or a relative in training."""
+    scored, train = split.test if len(split.test) else split.valid, corpus.select(split.train)
+    relatives = None
+    if len(train.tokens) <= homology.MOST_RESIDUES:
+        sample = corpus.select(np.random.default_rng(options.seed).permutation(scored)[:_MOST_AUDITED])
+        identity = homology.DEFAULT_IDENTITY[corpus.tokenizer.alphabet]
+        if options.identity not in (None, 1):
+            identity = options.identity
+        found = homology.have_relatives(sample, train, identity)
+        relatives = {"identity": identity, "checked": len(found), "found": int(found.sum())}
+    return {
+        "origin": split.origin,
+        **{name: len(rows) for name, rows in zip(SPLITS.tolist(), split, strict=False)},
+        "scored_sequences_also_in_train": corpus.select(scored).count_also_in(train),
+        "scored_sequences_with_relatives_in_train": relatives,
+    }

@@ -47,11 +47,7 @@ def score_translator(runner: Runner, dataset: PairDataset) -> dict[str, Any]:
         "scored_on": "test" if len(dataset.test) else "valid",
         "scores": _scores([draft.written for draft in drafts], scored, ratio),
         "baselines": {name: _scores(guessed, scored, ratio) for name, guessed in guesses.items()},
-        "split": {
-            "origin": dataset.split_origin,
-            **{name: len(getattr(dataset, name)) for name in ("train", "valid", "test")},
-            "scored_sequences_also_in_train": scored.sources.count_also_in(dataset.train.sources),
-        },
+        "split": dataset.audit,
     }
 
 
