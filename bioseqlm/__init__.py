@@ -10,6 +10,7 @@ from bioseqlm.errors import BioseqlmError
 from bioseqlm.version import __version__
 
 if TYPE_CHECKING:
+    from bioseqlm.downstream.embedder import Embedder
     from bioseqlm.downstream.finetuning import finetune
     from bioseqlm.downstream.prediction import predict, predict_file
     from bioseqlm.downstream.splitting import split
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BioseqlmError",
+    "Embedder",
     "__version__",
     "embed",
     "embed_file",
@@ -38,6 +40,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `open_embeddings` never wait for torch.
 _HOMES = {
+    "Embedder": "downstream.embedder",
     "embed": "inference.embedding",
     "embed_file": "inference.embedding",
     "evaluate": "inference.evaluation",

@@ -59,7 +59,7 @@ def embed(
     check_choice("pool", pool, Pool)
     runtime = choose_runtime(device, precision)
     model = as_model(model)
-    layers = _resolve_layers(layers, model)
+    layers = resolve_layers(layers, model)
     corpus = read_sequences(sequences, model.tokenizer, ReadingOptions(alphabet)).corpus
     offsets = _row_offsets(corpus, pool)
     rows = np.empty((offsets[-1], *_row_shape(model, layers)), np.float32)
@@ -105,7 +105,7 @@ def embed_file(
         raise BioseqlmError(f"{output} exists, and would hide its shards. Move it, or choose another name.")
     with staged_file(path, force, [file]) as staged:
         model = as_model(model)
-        layers = _resolve_layers(layers, model)
+        layers = resolve_layers(layers, model)
         sequences = read_sequences(
             file, model.tokenizer, ReadingOptions(alphabet, sequence_column, id_column)
         )
@@ -179,7 +179,7 @@ def _fill(rows: Any, runner: Runner, corpus: Corpus, layers: Sequence[int], pool
             rows[start:stop] = rows[start - distance : stop - distance]
 
 
-def _resolve_layers(layers: int | Sequence[int] | None, model: LanguageModel) -> list[int]:
+def resolve_layers(layers: int | Sequence[int] | None, model: LanguageModel) -> list[int]:
     depth = model.config.layers
     asked = np.atleast_1d(-1 if layers is None else layers).tolist()
     if not asked or not all(isinstance(layer, int) and -depth - 1 <= layer <= depth for layer in asked):
