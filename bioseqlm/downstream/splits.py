@@ -87,7 +87,9 @@ def audit(corpus: Corpus, split: Split, options: SplitOptions) -> dict[str, Any]
         relatives = {"identity": identity, "checked": len(found), "found": int(found.sum())}
     return {
         "origin": split.origin,
-        **{name: len(rows) for name, rows in zip(SPLITS.tolist(), split, strict=False)},
+        "train": len(split.train),
+        "valid": len(split.valid),
+        "test": len(split.test),
         "scored_sequences_also_in_train": corpus.select(scored).count_also_in(train),
         "scored_sequences_with_relatives_in_train": relatives,
     }

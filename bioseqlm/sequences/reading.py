@@ -14,6 +14,7 @@ from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.encoding import Sequences, encode_records
 from bioseqlm.sequences.fasta import is_header, read_fasta
 from bioseqlm.sequences.records import Record
+from bioseqlm.sequences.table_formats import TABLES_BY_SUFFIX, delimited_table, labelled_fasta_table
 from bioseqlm.sequences.tables import Table
 from bioseqlm.sequences.text import lines_of, read_blocks
 from bioseqlm.sequences.tokenizer import Tokenizer
@@ -47,23 +48,22 @@ def read_sequences(source: SequenceSource, tokenizer: Tokenizer | None, options:
 
 
 def open_table(path: str, sequence_column: str | None) -> Table:
-    is_fasta, blocks = _open(path)
-    if is_fasta:
-        raise BioseqlmError(f"{path} is a FASTA file. Give a table with a sequence and a label column.")
-    return Table(lines_of(blocks), path, sequence_column)
+    opened = _open(path, sequence_column)
+    return opened if isinstance(opened, Table) else labelled_fasta_table(opened, path)
 
 
 def read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
-    is_fasta, blocks = _open(path)
-    if is_fasta:
-        return read_fasta(blocks, path)
-    table = Table(lines_of(blocks), path, options.sequence_column)
+    table = _open(path, options.sequence_column)
+    if not isinstance(table, Table):
+        return table
     id_column = table.optional_column("id", options.id_column)
     return (table.record(row, id_column) for row in table.rows())
 
 
-def _open(path: str) -> tuple[bool, Iterator[str]]:
-    """Whether the file is FASTA, and all its text. It is opened once, so it may be a pipe."""
+def _open(path: str, sequence_column: str | None) -> Table | Iterator[Record]:
+    """A table, or a FASTA file's records. Text is opened once, so it may come from a pipe."""
+    if read_table := TABLES_BY_SUFFIX.get(Path(path).suffix.lower()):
+        return read_table(path, sequence_column)
     blocks = read_blocks(path)
     first_block = next(block for block in blocks if not block.isspace())
     head = []
@@ -77,7 +77,10 @@ def _open(path: str) -> tuple[bool, Iterator[str]]:
             raise BioseqlmError(f"{path} looks like {name}, which is not supported. Convert it to FASTA.")
     # In a table, ids may have kept the ">" of the FASTA file that they came from.
     is_table = len(head) > 1 and _TABLE_SUFFIXES.intersection(Path(path.lower()).suffixes)
-    return is_header(head[-1]) and not is_table, chain([first_block], blocks)
+    blocks = chain([first_block], blocks)
+    if is_header(head[-1]) and not is_table:
+        return read_fasta(blocks, path)
+    return delimited_table(lines_of(blocks), path, sequence_column)
 
 
 def _read_strings(strings: list[str], tokenizer: Tokenizer | None, alphabet: Alphabet | None) -> Sequences:

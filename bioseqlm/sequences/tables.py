@@ -1,18 +1,10 @@
-"""Delimited tables. Every cell stays text, so that the id 001 and the sequence NA survive."""
+"""A table's columns and rows. Every cell stays text, so that the id 001 and the sequence NA survive."""
 
-import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 
-from bioseqlm.errors import BioseqlmError, counted, did_you_mean, shortened
+from bioseqlm.errors import BioseqlmError, counted, did_you_mean
 from bioseqlm.sequences.records import Record
-
-_SEPARATORS = ",\t;|"
-_LINES_TO_FIND_HEADER = 50
-
-# A cell may hold a chromosome.
-csv.field_size_limit(2**31 - 1)
 
 
 @dataclass(frozen=True)
@@ -22,24 +14,29 @@ class Row:
 
 
 class Table:
-    """A table read once, row by row. Its header is the first line that names the sequence column.
+    """A table read once, row by row, from its header on. Only delimited text has a `separator`.
 
-    In a table of pairs, that is the column `source`.
+    In a table of pairs, the sequence column is `source`.
     """
 
-    def __init__(self, lines: Iterable[str], source: str, sequence_column: str | None = None) -> None:
-        self.source = source
-        lines = iter(lines)
-        head = list(islice(lines, _LINES_TO_FIND_HEADER))
-        self._header_index, self.separator, found = _find_header(head, sequence_column, source)
-        self._reader = csv.reader(
-            chain(head[self._header_index :], lines), delimiter=self.separator, skipinitialspace=True
-        )
-        self._names = [_normalised(cell) for cell in next(self._reader)]
-        while not self._names[-1]:
+    def __init__(
+        self,
+        rows: Iterator[list[str]],
+        source: str,
+        sequence_column: str | None,
+        header_number: int,
+        separator: str | None = None,
+        unit: str = "row",
+    ) -> None:
+        self.source, self.separator = source, separator
+        self._rows, self._header_number, self._unit = rows, header_number, unit
+        self._names = [_normalised(cell) for cell in next(rows)]
+        while self._names and not self._names[-1]:
             self._names.pop()
+        has_pairs = {"source", "target"} <= set(self._names)
+        found = sequence_column or ("source" if has_pairs and "sequence" not in self._names else "sequence")
         self._sequence = self.column("sequence", found)
-        self.holds_pairs = "target" in self._names and "label" not in self._names and found == "source"
+        self.holds_pairs = has_pairs and "label" not in self._names and _normalised(found) == "source"
 
     def column(self, role: str, name: str | None) -> int:
         """The index of the column that the user named, or else of the one called `role`."""
@@ -58,7 +55,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         width = len(self._names)
-        for number, raw in enumerate(self._reader, start=self._header_index + 2):
+        for number, raw in enumerate(self._rows, start=self._header_number + 1):
             cells = [cell.strip() for cell in raw]
             if any(self._holds_rows(cell) for cell in cells if "\n" in cell):
                 raise BioseqlmError(
@@ -73,7 +70,7 @@ class Table:
                 and list(map(_normalised, cells[:width])) == self._names
             ):
                 continue
-            if len(cells) < width or any(cells[width:]):
+            if self.separator and (len(cells) < width or any(cells[width:])):
                 raise BioseqlmError(
                     f"{self.source}, row {number}: {counted(len(cells), 'cell')} under a header of {width}. "
                     f"Check for a truncated file, a stray quote, or a {self.separator!r} outside quotes."
@@ -81,28 +78,23 @@ class Table:
             yield Row(number, cells)
 
     def _holds_rows(self, cell: str) -> bool:
+        if self.separator is None:
+            return False
         return any(line.count(self.separator) >= len(self._names) - 1 for line in cell.split("\n")[1:])
 
     def record(self, row: Row, id_column: int | None) -> Record:
         """A row's sequence. Where the table has no ids, the row's number among the data is one."""
-        name = f"row{row.number - self._header_index - 1}" if id_column is None else row.cells[id_column]
-        return Record(name, "", row.cells[self._sequence], f"row {row.number}")
+        name = f"row{row.number - self._header_number}" if id_column is None else row.cells[id_column]
+        return Record(name, "", row.cells[self._sequence], f"{self._unit} {row.number}")
 
 
-def _find_header(head: list[str], named: str | None, source: str) -> tuple[int, str, str]:
-    """The header's index, the separator, and the name of the sequence column."""
-    sequence_column = named or "sequence"
-    for wanted in ([_normalised(sequence_column)], *([] if named else [["source", "target"]])):
-        for index, line in enumerate(head):
-            for separator in _SEPARATORS:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if set(wanted) <= set(map(_normalised, cells)):
-                    return index, separator, wanted[0]
-    first_line = next((line.strip() for line in head if line.strip()), "")
-    raise BioseqlmError(
-        f"{source} has neither a FASTA header ('>') nor a column {sequence_column!r}; it starts with "
-        f"{shortened(first_line)!r}. Add a header, or name the column with --sequence-column."
+def find_header(rows: Sequence[list[str]], sequence_column: str | None) -> int | None:
+    """The index of the first row that names the sequence column, or failing that, those of pairs."""
+    choices = [{_normalised(sequence_column)}] if sequence_column else [{"sequence"}, {"source", "target"}]
+    found = (
+        i for wanted in choices for i, cells in enumerate(rows) if wanted <= set(map(_normalised, cells))
     )
+    return next(found, None)
 
 
 def _normalised(name: str) -> str:
