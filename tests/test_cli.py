@@ -67,6 +67,16 @@ def test_the_whole_job(run, tmp_path, monkeypatch):
     assert pd.read_csv("out.csv")["id"].tolist() == [f"s{index}" for index in range(30)]
 
 
+@pytest.mark.parametrize(("rate", "harmed"), [(0.01, False), (10, True)])
+def test_continued_training_that_did_not_help_says_so(run, model_folder, tmp_path, rate, harmed):
+    fasta = write_fasta(tmp_path / "in.fasta", random_sequences("KW", [30] * 40))
+    config = tmp_path / "rate.yaml"
+    config.write_text(f"training: {{optimizer: adamw, learning_rate: {rate}}}")
+    options = ["--from", model_folder, "--config", config, "--valid", fasta, "--max-steps", 5]
+    status, out, _ = run("pretrain", fasta, "-o", tmp_path / "model", *options)
+    assert (status, "no better than before" in out) == (0, harmed)
+
+
 def test_the_demo(run, tmp_path):
     status, out, _ = run("demo", "-o", tmp_path / "demo", "--max-minutes", 0.1)
     assert status == 0

@@ -27,6 +27,8 @@ def show_evaluation(result: Mapping[str, Any], before: Mapping[str, Any] | None 
     best = min(baselines, key=lambda name: baselines[name]["loss"])
     standing = "is ahead of" if result["loss"] < baselines[best]["loss"] else "does not beat"
     print(f"The model {standing} the best baseline, {best}.")
+    if before and result["loss"] >= before["loss"]:
+        print("It is no better than before this training. Keep the model that you started from.")
 
 
 def show_pretraining(summary: Mapping[str, Any]) -> None:
