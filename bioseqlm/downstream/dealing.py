@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bioseqlm.errors import BioseqlmError, counted
 from bioseqlm.sequences import homology
@@ -43,7 +44,7 @@ def draw_split(
         )
     default = homology.DEFAULT_IDENTITY[corpus.tokenizer.alphabet]
     for threshold in [identity] if identity else [default, *(x for x in _FALLBACK_IDENTITIES if x > default)]:
-        clusters = homology.clusters(corpus, threshold)
+        clusters = copies if threshold == 1 else homology.clusters(corpus, threshold)
         splits = _deal(clusters, classes, _SHARES, rng)
         if _fills_all(splits) or (threshold == 1 and len(set(splits)) == len(SPLITS)):
             origin = "random" if threshold == 1 else f"by homology at {100 * threshold:g}% identity"
@@ -71,7 +72,7 @@ def draw_validation(
 
 
 def _distinct(corpus: Corpus, source: str) -> np.ndarray:
-    copies = homology.clusters(corpus, 1)
+    copies = pd.factorize(corpus.first_copies())[0]
     if copies.max() + 1 < _FEWEST_SEQUENCES:
         raise BioseqlmError(
             f"{source} has {counted(copies.max() + 1, 'distinct sequence')} to split, and that takes "
@@ -110,8 +111,7 @@ def _by_position(positions: list[np.ndarray], rng: np.random.Generator) -> Dealt
     of_position = np.zeros(mutated.max(initial=0) + 1, int)
     of_position[mutated] = _deal(mutated, None, _SHARES, rng)
     splits = np.array([of_position[places].max(initial=0) for places in positions])
-    numbers: dict[bytes, int] = {}
-    clusters = np.array([numbers.setdefault(places.tobytes(), len(numbers)) for places in positions])
+    clusters = pd.factorize(pd.Series([tuple(places) for places in positions]))[0]
     return Dealt(splits, clusters, "by mutated position") if _fills_all(splits) else None
 
 

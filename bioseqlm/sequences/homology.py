@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 from joblib import cpu_count
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -33,11 +34,9 @@ def clusters(corpus: Corpus, identity: float) -> np.ndarray:
     originals = corpus.first_copies()
     distinct = np.unique(originals)
     families = DisjointSet(distinct)
-    if identity < 1:
-        pieces = Pieces.of(corpus, distinct)
-        _search(pieces, pieces, identity, families.connected, families.merge)
-    numbers: dict[int, int] = {}
-    return np.array([numbers.setdefault(families[index], len(numbers)) for index in originals])
+    pieces = Pieces.of(corpus, distinct)
+    _search(pieces, pieces, identity, families.connected, families.merge)
+    return pd.factorize(np.array([families[index] for index in originals]))[0]
 
 
 def have_relatives(queries: Corpus, targets: Corpus, identity: float) -> np.ndarray:
