@@ -36,7 +36,7 @@ def main() -> None:
     ours, native = "".join(genes), "".join(test["target"])
     right = sum(ours[place : place + 3] == native[place : place + 3] for place in range(0, len(native), 3))
     accuracies = {"bioseqlm": 3 * right / len(native)}
-    accuracies |= {name: scores["accuracy"] for name, scores in metrics["baselines"].items()}
+    accuracies |= {name: entry["scores"]["accuracy"] for name, entry in metrics["baselines"].items()}
     print(f"{cpu_name()}; {(time.monotonic() - started) / 60:.1f} minutes in all; {metrics['methods']}")
     print_table(["", "test codons right"], ([name, f"{share:.1%}"] for name, share in accuracies.items()))
     back = sum(translate(gene) == protein for gene, protein in zip(genes, test["source"], strict=True))

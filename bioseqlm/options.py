@@ -9,13 +9,24 @@ Alphabet = Literal["dna", "rna", "protein"]
 Precision = Literal["auto", "fp32", "bf16"]
 Pool = Literal["none", "mean", "max"]
 ObjectiveName = Literal["masked", "causal", "denoise"]
-Method = Literal["auto", "probe", "full"]
-TaskName = Literal["classification", "regression", "residue-classification", "residue-regression"]
+Method = Literal["auto", "probe", "lora", "full"]
+TaskName = Literal[
+    "classification",
+    "multi-label",
+    "regression",
+    "residue-classification",
+    "residue-multi-label",
+    "residue-regression",
+]
+ClassWeights = Literal["auto", "none", "balanced"]
+BaselineChoice = Literal["auto", "cheap", "all", "word2vec", "cnn", "rnn", "untrained"]
 
 DEVICE: Final = "auto"
 PRECISION: Final = "auto"
 POOL: Final = "none"
 METHOD: Final = "auto"
+BASELINES: Final = "auto"
+CLASS_WEIGHTS: Final = "auto"
 CONFIG: Final = "auto"
 SEED: Final = 0
 MINUTES: Final = 10.0

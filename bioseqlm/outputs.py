@@ -1,11 +1,14 @@
 """Results appear whole or not at all, and replace existing ones only on request."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from platformdirs import user_cache_path
 
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.options import StrPath
@@ -47,6 +50,10 @@ def check_folder_is_free(output: StrPath, force: bool) -> None:
             raise BioseqlmError(
                 f"{output} already exists. Choose another name, or replace the results in it with --force."
             )
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BIOSEQLM_CACHE") or user_cache_path("bioseqlm"))
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from support import PROTEIN, random_sequences, tiny_model, write_fasta
 
 import bioseqlm
+from bioseqlm.downstream import designs
 from bioseqlm.models.folder import save_model
 from bioseqlm.nn import _native
 from bioseqlm.nn.kernels import CHOICE_VARIABLE, chosen_kernels
@@ -31,6 +32,22 @@ def _cpu_unless_marked(request, monkeypatch):
     """Tolerances are fp32's, and a GPU would be chosen with bf16."""
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BIOSEQLM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _brief_heads():
+    """The tests' rules take few passes to learn."""
+    with pytest.MonkeyPatch.context() as patch:
+        for design in (designs.MLP, designs.STATES_MLP, designs.ATTENTION, designs.RNN):
+            patch.setitem(vars(design), "epochs", 5)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +92,9 @@ def choose_kernels(monkeypatch):
 
 @pytest.fixture(params=_native.instruction_sets().split())
 def kernels(request, choose_kernels):
-    """Each instruction set that this CPU has, made the one in use."""
+    """Each instruction set that this CPU has, made the one in use, with threads to share the work."""
     choose_kernels(request.param)
-    return chosen_kernels()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(2, threads))
+    yield chosen_kernels()
+    torch.set_num_threads(threads)

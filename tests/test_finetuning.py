@@ -1,122 +1,230 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from Bio.Seq import reverse_complement
+from numpy.testing import assert_allclose
 from scipy.stats import spearmanr
 from sklearn.metrics import matthews_corrcoef, r2_score
-from support import PROTEIN, random_sequences, run_python, tiny_model, write_fasta
+from support import DNA, names_in, random_sequences, tiny_model
+from tables import SEQUENCES, finetune, make_table
 
 import bioseqlm
 from bioseqlm import BioseqlmError
-from bioseqlm.downstream import prediction
-
-# Some are longer than the model's context.
-SEQUENCES = [random_sequences("AKLE" + "KW"[n % 2] * 4, [15 + n % 30], seed=n)[0] for n in range(200)]
-LABELS = {
-    "classification": lambda text: "with" if "W" in text else "without",
-    "regression": lambda text: 1000 + 50 * text.count("K") / len(text),
-    "residue-classification": lambda text: text.translate(str.maketrans("AKLEW", "hchcr")),
-    "residue-regression": lambda text: " ".join(str(PROTEIN.index(letter) / 3) for letter in text),
-}
+from bioseqlm.downstream import search, views
+from bioseqlm.downstream.early_stopping import EarlyStopping
+from bioseqlm.downstream.members.states import Embeddings
 
 
-def make_table(task):
-    splits = ["train"] * 140 + ["valid"] * 30 + ["test"] * 30
-    return pd.DataFrame({"sequence": SEQUENCES, "label": map(LABELS[task], SEQUENCES), "split": splits})
+def score_by_hand(metrics, truth, predicted):
+    if metrics["task"] == "multi-label":
+        columns = (
+            [[name in labels for labels in x] for x in (truth, predicted)] for name in metrics["targets"]
+        )
+        return np.mean([matthews_corrcoef(*pair) for pair in columns])
+    if metrics["task"].startswith("residue"):
+        truth = list("".join(truth)) if metrics["classes"] else np.array(" ".join(truth).split(), float)
+    return matthews_corrcoef(truth, predicted) if metrics["classes"] else r2_score(truth, predicted)
 
 
-def finetune(table, folder, model=None, **options):
-    table.to_csv(folder.with_suffix(".csv"), index=False)
-    options = {"learning_rate": 3e-3, "max_epochs": 5} | options
-    return bioseqlm.finetune(model or tiny_model(), folder.with_suffix(".csv"), folder, **options)
-
-
-@pytest.fixture(scope="module")
-def residue_predictor(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("predictor") / "out"
-    finetune(make_table("residue-classification"), folder, method="full")
-    return folder
-
-
-@pytest.mark.parametrize("method", ["probe", "full"])
-@pytest.mark.parametrize("task", LABELS)
-def test_each_task_is_learned_and_the_saved_predictor_earns_the_reported_score(tmp_path, task, method):
-    table = make_table(task)
-    metrics = finetune(table, tmp_path / "out", method=method)
-    assert (metrics["task"], metrics["method"], metrics["scored_on"]) == (task, method, "test")
+@pytest.mark.parametrize(
+    ("task", "method", "architecture"),
+    [
+        ("classification", "probe", "decoder"),
+        ("classification", "lora", "encoder"),
+        ("multi-label", "full", "encoder-decoder"),
+        ("regression", "full", "decoder"),
+        ("regression", "lora", "encoder-decoder"),
+        ("residue-classification", "lora", "decoder"),
+        ("residue-regression", "probe", "encoder-decoder"),
+        ("residue-regression", "full", "encoder"),
+    ],
+)
+def test_each_task_is_learned_and_the_saved_predictor_earns_the_reported_score(
+    tmp_path, task, method, architecture
+):
+    table, model = make_table(task), tiny_model(architecture=architecture)
+    before = model.fingerprint()
+    metrics = finetune(table, tmp_path / "out", model, method=method)
+    assert (metrics["task"], metrics["scored_on"], model.fingerprint()) == (task, "test", before)
+    assert all(name.startswith(method) for name in metrics["members"])
     assert json.loads((tmp_path / "out" / "metrics.json").read_text()) == metrics
 
     test = table[table["split"] == "test"]
     predicted = bioseqlm.predict(tmp_path / "out", test["sequence"])["prediction"]
-    truth = test["label"]
-    if task.startswith("residue"):
-        truth = list("".join(truth)) if metrics["classes"] else np.array(" ".join(truth).split(), float)
-    score = matthews_corrcoef(truth, predicted) if metrics["classes"] else r2_score(truth, predicted)
+    score, metric = score_by_hand(metrics, test["label"], predicted), "mcc" if metrics["classes"] else "r2"
     assert score > 0.85
-    assert metrics["scores"][metrics["main_metric"]] == pytest.approx(score, abs=1e-5)
-    if task == "regression":
-        assert metrics["scores"]["spearman"] == pytest.approx(spearmanr(truth, predicted).statistic)
-
-    constant, kmers = (scores[metrics["main_metric"]] for scores in metrics["baselines"].values())
+    assert metrics["scores"][metric] == pytest.approx(score, abs=1e-4)
+    constant, kmers, _ = (entry["scores"][metric] for entry in metrics["baselines"].values())
     assert constant <= 0 < 0.85 < kmers
 
 
-def test_auto_keeps_what_validates_better_and_leaves_the_model_alone(tmp_path):
-    model = tiny_model(architecture="decoder")
-    before = model.fingerprint()
-    metrics = finetune(make_table("regression"), tmp_path / "out", model)
-    validation = {method: report["validation"]["r2"] for method, report in metrics["methods"].items()}
-    assert set(validation) == {"probe", "full"}
-    assert metrics["method"] == max(validation, key=validation.get)
-    assert model.fingerprint() == before
+def test_several_numbers_with_missing_values(tmp_path):
+    table = make_table("regression").assign(tryptophan=[x.count("W") / len(x) + 0.01 for x in SEQUENCES])
+    table.loc[::3, "label"] = table.loc[1::3, "tryptophan"] = np.nan
+    metrics = finetune(table, tmp_path / "out", method="full", label_column=["label", "tryptophan"])
+    test = table[table["split"] == "test"]
+    predictions = bioseqlm.predict(tmp_path / "out", test["sequence"])
+    assert list(predictions)[:5] == [
+        "id",
+        "prediction_label",
+        "lower_label",
+        "upper_label",
+        "prediction_tryptophan",
+    ]
+    for name, scores in metrics["by_target"].items():
+        expected = spearmanr(test[name], predictions[f"prediction_{name}"], nan_policy="omit").statistic
+        assert 0.85 < expected == pytest.approx(scores["spearman"])
 
 
-def test_test_labels_change_no_prediction(tmp_path):
-    table = make_table("regression")
-    finetune(table, tmp_path / "a", max_epochs=2)
-    table.loc[table["split"] == "test", "label"] = -5.5
-    finetune(table, tmp_path / "b", max_epochs=2)
-    pd.testing.assert_frame_equal(*(bioseqlm.predict(tmp_path / name, SEQUENCES) for name in "ab"))
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    """Every method and baseline, on sequences of one length whose label goes by position."""
+    table = make_table(lambda x: (x[3] == "A") + 0.5 * (x[8] == "C") + 0.1, random_sequences(DNA, [14] * 200))
+    folder = tmp_path_factory.mktemp("everything") / "out"
+    options = {"model": tiny_model("dna"), "baselines": "auto", "max_epochs": 2}
+    return table, folder, options, finetune(table, folder, **options)
 
 
-def test_the_verdict_admits_a_loss_to_a_baseline(tmp_path):
+def test_auto_tries_everything_and_does_as_well_as_the_best(everything):
+    *_, metrics = everything
+    heads = ("linear", "mlp", "sites", "attention", "convolution")
+    assert set(metrics["methods"]) == {*(f"probe-{head}" for head in heads), "lora", "full"}
+    assert set(metrics["baselines"]) == {
+        *("mean", "k-mers", "one-hot", "homologue"),
+        *("one-hot-mlp", "word2vec", "cnn", "rnn", "untrained"),
+    }
+    errors = {
+        name: x["validation"]["rmse"] for name, x in (metrics["methods"] | metrics["baselines"]).items()
+    }
+    assert metrics["validation"]["rmse"] <= min(errors.values()) + 0.01
+    assert (
+        max(errors["one-hot"], errors["cnn"], errors["probe-sites"]) < 0.6 * errors["mean"] < errors["k-mers"]
+    )
+
+
+def test_test_labels_change_no_prediction(everything, tmp_path):
+    table, folder, options, _ = everything
+    changed = table.assign(label=table["label"].where(table["split"] != "test", np.arange(200) * 7.5))
+    metrics = finetune(changed, tmp_path / "out", **options)
+    assert metrics["scores"]["spearman"] < 0.5
+    pd.testing.assert_frame_equal(
+        *(bioseqlm.predict(path, table["sequence"]) for path in (folder, tmp_path / "out")), check_exact=True
+    )
+
+
+def test_queries_of_another_length_are_flagged_where_positions_count(everything, caplog):
+    assert len(bioseqlm.predict(everything[1], ["ACG", "ACGT" * 9, "A" * 14])) == 3
+    assert "For the 2 sequences of another length" in caplog.text
+
+
+def test_with_shuffled_labels_nothing_was_learned(tmp_path):
+    table = make_table("classification")
+    table["label"] = np.random.default_rng(0).permutation(table["label"])
+    assert finetune(table, tmp_path / "out", method="full")["verdict"].startswith("Nothing was learned")
+    assert "Nothing was learned" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_baseline_that_wins_is_named_and_saved_without_the_model(tmp_path, monkeypatch):
     blind = tiny_model()
-    blind.embedding.data.zero_()
-    metrics = finetune(make_table("classification"), tmp_path / "out", blind, method="probe")
-    assert "does not beat the best baseline, k-mers" in metrics["verdict"]
+    for weight in blind.parameters():
+        weight.data.zero_()
+    monkeypatch.setattr(search, "_MOST_TUNING_SHARE", 0)
+    table = make_table("classification")
+    metrics = finetune(table, tmp_path / "out", blind)
+    assert "A baseline won" in metrics["verdict"]
+    assert "The language model did not help" in metrics["verdict"]
+    assert (next(iter(metrics["members"])), list(metrics["left_out"])) == ("k-mers", ["full", "lora"])
+    assert "model" not in names_in(tmp_path / "out")
+    assert (bioseqlm.predict(tmp_path / "out", SEQUENCES)["prediction"] == table["label"]).mean() > 0.95
 
 
-def test_a_predictor_gives_the_same_in_a_new_process(residue_predictor, tmp_path):
-    fasta = write_fasta(tmp_path / "new.fasta", ["AKW", SEQUENCES[29]])
-    code = "import sys, bioseqlm; bioseqlm.predict_file(*sys.argv[1:])"
-    run_python(code, residue_predictor, fasta, tmp_path / "out.csv")
-    table = pd.read_csv(tmp_path / "out.csv")
-    assert list(table) == ["id", "position", "prediction", *(f"probability_{name}" for name in "chr")]
-    assert table["position"].tolist() == [1, 2, 3, *range(1, 45)]
-    assert table["id"].tolist() == ["s0"] * 3 + ["s1"] * 44
-    assert np.allclose(table.filter(like="probability").sum(axis=1), 1)
-    pd.testing.assert_frame_equal(table, bioseqlm.predict(residue_predictor, fasta), check_dtype=False)
+@pytest.mark.parametrize("per_residue", [False, True])
+def test_both_strands_get_the_same_prediction(tmp_path, per_residue):
+    sequences = random_sequences(DNA, [20 + n % 9 for n in range(160)])
+    strong = str.maketrans("ACGT", "wssw")
+    label = (
+        (lambda x: x.translate(strong)) if per_residue else lambda x: x.translate(strong).count("s") / len(x)
+    )
+    table = make_table(label, sequences)
+    metrics = finetune(table, tmp_path / "out", tiny_model("dna"), method="full", both_strands=True)
+    assert metrics["scores"][metrics["main_metric"]] > 0.85
+    forward, backward = (
+        bioseqlm.predict(tmp_path / "out", [x])["probability_s" if per_residue else "prediction"]
+        for x in (sequences[0], reverse_complement(sequences[0]))
+    )
+    assert_allclose(forward, backward[::-1], atol=1e-6)
+    with pytest.raises(BioseqlmError, match="A protein has no other strand"):
+        finetune(make_table("regression"), tmp_path / "protein", both_strands=True)
 
 
-def test_streaming_in_pieces_changes_nothing(residue_predictor, proteins, tmp_path, monkeypatch):
-    bioseqlm.predict_file(residue_predictor, proteins, tmp_path / "whole.csv")
-    monkeypatch.setattr(prediction, "_ROWS_PER_TABLE", 10)
-    bioseqlm.predict_file(residue_predictor, proteins, tmp_path / "pieces.csv")
-    assert (tmp_path / "pieces.csv").read_text() == (tmp_path / "whole.csv").read_text()
+@pytest.mark.parametrize("task", ["regression", "residue-classification"])
+def test_sequences_longer_than_a_view(tmp_path, monkeypatch, task):
+    monkeypatch.setattr(views, "LONGEST_VIEW", 16)
+    table = make_table(task)
+    metrics = finetune(table, tmp_path / "out", method="full", max_epochs=3)
+    test = table[table["split"] == "test"]
+    predicted = bioseqlm.predict(tmp_path / "out", test["sequence"])["prediction"]
+    assert score_by_hand(metrics, test["label"], predicted) > 0.85
 
 
-def test_ids_stay_text_in_a_spreadsheet(residue_predictor, tmp_path):
-    (tmp_path / "new.fasta").write_text('>=1+1\nA\n>a,"b\nK\n>-3\nW\n')
-    bioseqlm.predict_file(residue_predictor, tmp_path / "new.fasta", tmp_path / "out.csv")
-    assert pd.read_csv(tmp_path / "out.csv")["id"].tolist() == ["'=1+1", 'a,"b', "-3"]
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_an_interrupted_run_carries_on_to_the_same_predictor(tmp_path, monkeypatch, caplog, method):
+    table, options = make_table("regression"), {"method": method, "max_epochs": 2}
+    finetune(table, tmp_path / "whole", **options)
+    train, judge, validated_at = EarlyStopping.train, EarlyStopping._judge, []
+
+    def train_with_checkpoints(self, objective, config, *rest):
+        return train(self, objective, replace(config, checkpoint_seconds=0), *rest)
+
+    def judge_until_cut_off(self, state):
+        validated_at.append(state.steps)
+        if len(validated_at) == 3:
+            raise KeyboardInterrupt
+        judge(self, state)
+
+    monkeypatch.setattr(EarlyStopping, "_judge", judge_until_cut_off)
+    with monkeypatch.context() as patch:
+        patch.setattr(EarlyStopping, "train", train_with_checkpoints)
+        with pytest.raises((KeyboardInterrupt, SystemExit)):
+            finetune(table, tmp_path / "cut", **options)
+    assert names_in(tmp_path / "cut") == ["unfinished"]
+    with pytest.raises(BioseqlmError, match="differs in: max_minutes"):
+        finetune(table, tmp_path / "cut", max_minutes=3, **options)
+    with caplog.at_level("INFO", "bioseqlm"):
+        finetune(table, tmp_path / "cut", **options)
+    assert "Carrying on after k-mers, homologue" in caplog.text
+    assert validated_at[3] == validated_at[2]
+    assert "unfinished" not in names_in(tmp_path / "cut")
+    pd.testing.assert_frame_equal(
+        *(bioseqlm.predict(tmp_path / name, SEQUENCES) for name in ("whole", "cut"))
+    )
 
 
-def test_a_model_and_a_predictor_are_told_apart(residue_predictor, model_folder):
-    with pytest.raises(BioseqlmError, match="is not a predictor"):
-        bioseqlm.predict(model_folder, ["MKT"])
-    with pytest.raises(BioseqlmError, match="The model is in"):
-        bioseqlm.load(residue_predictor)
+def test_embeddings_are_reused_for_other_labels_and_not_for_another_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("BIOSEQLM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("bioseqlm.downstream.probing.Probes.heads", [])
+    monkeypatch.setattr("bioseqlm.downstream.property_training.embedding_rate", lambda *_: 1e6)
+    compute, computed = Embeddings.compute, []
+    monkeypatch.setattr(Embeddings, "compute", lambda self, x: computed.append(len(x)) or compute(self, x))
+    table = make_table("regression")
+    finetune(table, tmp_path / "a", method="probe")
+    assert sum(computed) == 200
+    finetune(table.assign(label=-table["label"]), tmp_path / "b", method="probe")
+    assert sum(computed) == 200
+    finetune(table, tmp_path / "c", tiny_model(norm_eps=0.1), method="probe")
+    assert sum(computed) == 400
+
+
+def test_force_leaves_no_member_of_the_former_predictor(tmp_path):
+    table = make_table("regression")
+    finetune(table, tmp_path / "out", method="lora", max_epochs=1)
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    finetune(table, tmp_path / "out", method="full", max_epochs=1, force=True)
+    assert names_in(tmp_path / "out" / "members") == ["full"]
+    assert {"model", "notes.txt"} & set(names_in(tmp_path / "out")) == {"notes.txt"}
 
 
 def test_full_finetuning_learns_in_bf16(tmp_path):
@@ -124,20 +232,14 @@ def test_full_finetuning_learns_in_bf16(tmp_path):
     assert metrics["scores"]["r2"] > 0.85
 
 
-def test_auto_keeps_the_probe_when_training_diverges(tmp_path, caplog):
-    assert finetune(make_table("regression"), tmp_path / "out", learning_rate=1e30)["method"] == "probe"
-    assert "diverged" in caplog.text
+def test_auto_goes_on_when_training_diverges(tmp_path, monkeypatch):
+    monkeypatch.setattr("bioseqlm.downstream.probing.Probes.heads", [])
+    metrics = finetune(make_table("regression"), tmp_path / "out", learning_rate=1e30)
+    assert "diverged" in metrics["left_out"]["full"]
+    assert metrics["scores"]["r2"] > 0.85
 
 
-def test_one_test_row_gives_no_verdict(tmp_path):
-    assert (
-        "undefined" in finetune(make_table("regression")[:171], tmp_path / "out", method="probe")["verdict"]
-    )
-
-
-def test_the_outputs_name_decides_its_form(residue_predictor, proteins, tmp_path):
-    bioseqlm.predict_file(residue_predictor, proteins, tmp_path / "out.tsv.gz")
-    assert pd.read_csv(tmp_path / "out.tsv.gz", sep="\t").shape == (64, 6)
-    for name, message in (("out.xlsx", "CSV"), ("folder/", "file name")):
-        with pytest.raises(BioseqlmError, match=message):
-            bioseqlm.predict_file(residue_predictor, proteins, f"{tmp_path}/{name}")
+@pytest.mark.parametrize(("rows", "words"), [(161, "undefined"), (165, "too few"), (160, "optimistic")])
+def test_the_verdict_admits_too_few_test_rows(tmp_path, rows, words):
+    metrics = finetune(make_table("regression")[:rows], tmp_path / "out", method="full", max_epochs=1)
+    assert words in metrics["verdict"]

@@ -7,6 +7,7 @@ from bioseqlm import BioseqlmError
 from bioseqlm.downstream.dataset import LabelOptions, read_dataset
 from bioseqlm.downstream.labels import LabelCell, parse_labels
 from bioseqlm.downstream.splits import SplitOptions
+from bioseqlm.downstream.targets import parse_targets
 from bioseqlm.sequences.reading import ReadingOptions, open_table
 from bioseqlm.sequences.tokenizer import Tokenizer
 
@@ -21,14 +22,14 @@ def parse(labels, length=30, task=None, masks=None):
     return parse_labels(cells, task)
 
 
-def dataset(tmp_path, header, rows):
+def dataset(tmp_path, header, rows, **labelling):
     (tmp_path / "table.csv").write_text("\n".join([header, *(",".join(row) for row in rows)]))
     tokenizer = Tokenizer.for_alphabet("protein")
     return read_dataset(
         open_table(str(tmp_path / "table.csv"), None),
         tokenizer,
         ReadingOptions(),
-        LabelOptions(),
+        LabelOptions(**labelling),
         SplitOptions(0),
     )
 
@@ -51,7 +52,7 @@ def dataset(tmp_path, header, rows):
 def test_the_task_is_inferred(labels, length, per_residue, classes, targets):
     parsed = parse(labels, length)
     assert (parsed.per_residue, parsed.classes) == (per_residue, classes)
-    assert_array_equal(parsed.targets, targets)
+    assert_array_equal(parsed.targets[:, 0], targets)
 
 
 def test_a_named_task_overrides_the_inference():
@@ -62,7 +63,7 @@ def test_a_named_task_overrides_the_inference():
 def test_masked_residues_have_no_target_and_add_no_class():
     parsed = parse(["HXEC"], 4, masks=["1011"])
     assert parsed.classes == ("C", "E", "H")
-    assert_array_equal(parsed.targets, [2, NAN, 1, 0])
+    assert_array_equal(parsed.targets[:, 0], [2, NAN, 1, 0])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_a_drawn_split_keeps_copies_together_and_labels_on_their_sequences(tmp_p
     data = dataset(tmp_path, "sequence,label", rows)
     assert (len(data.train), len(data.valid), len(data.test)) == (64, 8, 8)
     for part in (data.train, data.valid, data.test):
-        assert_array_equal(part.targets, part.corpus.lengths + 0.5)
+        assert_array_equal(part.targets[:, 0], part.corpus.lengths + 0.5)
     assert data.test.corpus.count_also_in(data.train.corpus) == 0
 
 
@@ -93,7 +94,7 @@ def test_a_tables_own_split_is_kept_and_only_training_defines_the_classes(tmp_pa
     labels, splits = ["b", "c", "c", "a"], ["Train", "train", "dev", "TEST"]
     data = dataset(tmp_path, "sequence,label,split", zip(["MKT"] * 4, labels, splits, strict=True))
     assert data.task.classes == ("b", "c")
-    assert (data.valid.targets.tolist(), data.test.targets.tolist()) == ([1], [2])
+    assert (data.valid.targets.tolist(), data.test.targets.tolist()) == ([[1]], [[2]])
 
 
 @pytest.mark.parametrize(
@@ -116,3 +117,72 @@ def test_marks_for_missing_are_skipped_among_numbers_and_named_among_words(caplo
     assert "labels 'NA' as missing" in caplog.text
     assert parse(["HA", "NA"]).classes == ("HA", "NA")
     assert "labels 'NA' as classes" in caplog.text
+
+
+def parse_columns(columns, length=30, task=None):
+    cells = {
+        name: [LabelCell(label, "", length, f"row {number}") for number, label in enumerate(labels, start=2)]
+        for name, labels in columns.items()
+    }
+    return parse_targets(cells, task)
+
+
+@pytest.mark.parametrize("both", ["b;a", "a; B", "a|b", "a, b", "['a', 'b']", "a;b;"])
+def test_lists_of_labels_are_a_multi_label_task(both):
+    parsed = parse_columns({"label": ["a", "b", both, "none", "", "b", "NA"]})
+    assert (parsed.multi_label, parsed.names) == (True, ("a", "b"))
+    assert_array_equal(parsed.targets, [[1, 0], [0, 1], [1, 1], [0, 0], [NAN, NAN], [0, 1], [NAN, NAN]])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1,5", "1", "5", "5,1"],
+        ["kinase, putative", "kinase", "lyase, putative", "lyase"],
+        ["Bacteria;Bacillota", "Bacteria;Chlamydiota", "Bacteria", "Archaea;Thermoproteota"],
+    ],
+)
+def test_decimal_commas_remarks_and_lineages_are_no_lists(labels):
+    assert not parse_columns({"label": labels}).multi_label
+
+
+def test_several_columns_are_flags_or_numbers():
+    flags = parse_columns({"x": ["1", "0", "NA"], "y": ["Yes", "", "FALSE"]})
+    assert (flags.multi_label, flags.names) == (True, ("x", "y"))
+    assert_array_equal(flags.targets, [[1, 1], [0, NAN], [NAN, 0]])
+    numbers = parse_columns({"x": ["1", "0", "NA"], "y": ["2,5", "", "-3"]})
+    assert numbers.classes == ()
+    assert_array_equal(numbers.targets, [[1, 2.5], [0, NAN], [NAN, -3]])
+    residues = parse_columns({"x": ["0011", "1000"], "y": ["0101", ""]}, length=4)
+    assert (residues.per_residue, residues.multi_label) == (True, True)
+    assert_array_equal(residues.targets[:, 1], [0, 1, 0, 1, NAN, NAN, NAN, NAN])
+    with pytest.raises(BioseqlmError, match=r"row 2: the label is 'nucleus'.*a predictor for each column"):
+        parse_columns({"x": ["yes", "no"], "y": ["nucleus", "cytosol"]})
+
+
+@pytest.mark.parametrize("names", [["GO_a", "go_b"], ["go_a,GO_B"], ["go_*"]])
+def test_label_columns_are_named_listed_or_matched(tmp_path, names):
+    rows = [
+        (text, f"{n}.5", f"{n % 7}.1", "x") for n, text in enumerate(random_sequences(PROTEIN, [30] * 20))
+    ]
+    task = dataset(tmp_path, "sequence,GO_a,GO_b,other", rows, label_columns=names).task
+    assert (task.name, task.targets) == ("regression", ("GO_a", "GO_b"))
+    rows[3] = (*rows[3][:2], "high", "x")
+    with pytest.raises(BioseqlmError, match="row 5, column 'GO_b': the label 'high'"):
+        dataset(tmp_path, "sequence,GO_a,GO_b,other", rows, label_columns=names)
+
+
+def test_a_label_that_only_test_rows_have_is_left_out(tmp_path, caplog):
+    labels, splits = ["a", "b", "a;b", "a", "b;c"], ["train", "train", "train", "valid", "test"]
+    data = dataset(tmp_path, "sequence,label,split", zip(["MKT"] * 5, labels, splits, strict=True))
+    assert (data.task.targets, data.test.targets.tolist()) == (("a", "b"), [[0, 1]])
+    assert "left out 'c'" in caplog.text
+
+
+@pytest.mark.parametrize(("choice", "ratio"), [("none", 1), ("auto", 3), ("balanced", 9)])
+def test_class_weights(tmp_path, choice, ratio):
+    rows = [("MKT", "a", "train")] * 18 + [("MKT", "b", "train")] * 2 + [("MKT", "a", "valid")]
+    ((common, rare),) = dataset(
+        tmp_path, "sequence,label,split", rows, class_weights=choice
+    ).task.class_weights
+    assert (rare / common, 0.9 * common + 0.1 * rare) == pytest.approx((ratio, 1))

@@ -63,7 +63,7 @@ def test_scores_and_identities_match_biopython(seed, alphabet, identity, length)
     # Equally good alignments differ a little.
     covers = np.ptp(best.coordinates[1]) >= 0.6 * len(query)
     expected = pytest.approx(best.counts().identities / best.length, abs=0.06)
-    assert not covers or aligner.identity(query.encode(), 0) == expected
+    assert not covers or aligner.trace(query.encode(), 0)[0] == expected
 
 
 @pytest.mark.parametrize(("identity", "letters"), [(0.45, PROTEIN), (0.88, DNA)], ids=["protein", "dna"])

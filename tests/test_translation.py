@@ -31,7 +31,7 @@ def test_codons_are_learned_beyond_the_baselines(tmp_path, caplog):
     assert "removed 300 final stop codons" in caplog.text
     assert (metrics["task"], metrics["aligned_ratio"]) == ("translation", 3)
     assert metrics["scores"]["accuracy"] > 0.98
-    assert all(0.8 < scores["accuracy"] < 0.93 for scores in metrics["baselines"].values())
+    assert all(0.8 < entry["scores"]["accuracy"] < 0.93 for entry in metrics["baselines"].values())
     assert bioseqlm.generate(tmp_path / "out", source=["MKLFKLM"])[0].sequence == "ATGAAACTGTTCAAGCTGATG"
 
 
@@ -53,7 +53,7 @@ def test_targets_of_free_length_are_learned_with_their_end(tmp_path):
     model = tiny_model("dna", architecture="encoder-decoder", layers=1)
     metrics = finetune(tmp_path, sources, [answers[text[0]] for text in sources], model, max_epochs=8)
     assert metrics["aligned_ratio"] == 0
-    assert metrics["scores"]["exact"] == 1 > 2 * metrics["baselines"]["commonest target"]["exact"]
+    assert metrics["scores"]["exact"] == 1 > 2 * metrics["baselines"]["commonest target"]["scores"]["exact"]
     assert [result.sequence for result in bioseqlm.generate(tmp_path / "out", source=["TCA", "GAAC"])] == [
         "GATTACA",
         "C",

@@ -161,22 +161,39 @@ def finetune(
     method: Annotated[
         options.Method,
         Option(
-            help="probe freezes the model, full trains it, and auto keeps the better.", case_sensitive=False
+            help="probe freezes the model, lora trains an adapter, full trains every weight, and auto keeps "
+            "the best blend of these and the baselines.",
+            case_sensitive=False,
         ),
     ] = options.METHOD,
     task: Annotated[
         options.TaskName | None,
         Option(
             metavar="TASK",
-            help="classification or regression, with residue- before it for a label on each residue. "
-            "Inferred by default.",
+            help="classification, multi-label or regression, with residue- before it for labels on each "
+            "residue. Inferred by default.",
             case_sensitive=False,
         ),
     ] = None,
+    baselines: Annotated[
+        str,
+        Option(
+            metavar="NAMES",
+            help="Beside the cheap ones: auto for those that time allows, cheap for none, all, or any of "
+            "word2vec,cnn,rnn,untrained.",
+        ),
+    ] = options.BASELINES,
+    both_strands: Annotated[
+        bool, Option("--both-strands", help="Learn from both strands of DNA, and predict the same for both.")
+    ] = False,
+    class_weights: Annotated[
+        options.ClassWeights,
+        Option(help="auto weights up rare classes halfway to balance.", case_sensitive=False),
+    ] = options.CLASS_WEIGHTS,
     max_minutes: Annotated[float, Option(help="The time to aim for.")] = options.MINUTES,
-    max_epochs: Annotated[int, Option(help="The most passes of full fine-tuning.")] = options.FINETUNE_EPOCHS,
+    max_epochs: Annotated[int, Option(help="The most passes of lora and full.")] = options.FINETUNE_EPOCHS,
     learning_rate: Annotated[
-        float | None, Option(help="For full fine-tuning. The default suits the model's width.")
+        float | None, Option(help="For lora and full. The default suits the model's width.")
     ] = None,
     identity: shared.Identity = None,
     seed: shared.Seed = options.SEED,
@@ -184,7 +201,7 @@ def finetune(
     alphabet: shared.Alphabet = None,
     sequence_column: shared.SequenceColumn = None,
     id_column: shared.IdColumn = None,
-    label_column: shared.LabelColumn = None,
+    label_column: shared.LabelColumns = None,
     split_column: shared.SplitColumn = None,
     mask_column: shared.MaskColumn = None,
     target_column: shared.TargetColumn = None,
@@ -193,8 +210,13 @@ def finetune(
     device: shared.Device = options.DEVICE,
 ) -> None:
     """Train a predictor of classes or numbers, per sequence or per residue; or a translator."""
-    display.show_finetuning(bioseqlm.finetune(**locals()))
-    log.info("Saved the result in %s.", output)
+    metrics = bioseqlm.finetune(**locals())
+    if metrics["task"] == "translation":
+        display.show_translator(metrics)
+        log.info("Saved the translator in %s.", output)
+    else:
+        display.show_predictor(metrics)
+        log.info("Saved the predictor in %s. Its report is %s.", output, output / "report.html")
 
 
 @app.command(epilog="Example: bioseqlm predict stability-predictor new.fasta -o predictions.csv")
@@ -202,6 +224,9 @@ def predict(
     predictor: Annotated[Path, Argument(metavar="DIR", help="A folder that finetune wrote.")],
     file: shared.File,
     output: shared.OutputFile,
+    with_identity: Annotated[
+        bool, Option("--with-identity", help="Add each sequence's identity to its nearest training sequence.")
+    ] = False,
     force: shared.Force = False,
     alphabet: shared.Alphabet = None,
     sequence_column: shared.SequenceColumn = None,

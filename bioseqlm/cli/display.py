@@ -2,18 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from shutil import get_terminal_size
+from textwrap import fill
 from typing import Any
 
 from bioseqlm.errors import counted
-
-_HEADINGS = {
-    "mcc": "MCC",
-    "r2": "R2",
-    "rmse": "RMSE",
-    "spearman": "Spearman",
-    "log_loss": "log loss",
-    "bits_per_residue": "bits/residue",
-}
+from bioseqlm.reports.names import BLEND_NAMES, METRIC_NAMES
 
 
 def show_evaluation(result: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> None:
@@ -41,15 +35,24 @@ def show_pretraining(summary: Mapping[str, Any]) -> None:
     print(f"{copies:,} of {total:,} validation sequences are also in training. Homology was not measured.")
 
 
-def show_finetuning(metrics: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> None:
-    split, scored_on = metrics["split"], metrics["scored_on"]
-    print(f"Scores on {counted(split[scored_on], f'{scored_on} sequence')} (split: {split['origin']}).")
-    rows = {f"model ({metrics['method']})": metrics["scores"], **(others or {}), **metrics["baselines"]}
-    _show_scores(rows, columns=metrics["scores"])
+def show_predictor(metrics: Mapping[str, Any]) -> None:
+    rows = {BLEND_NAMES["predictor"]: metrics}
+    for blend, members in (("language_model_alone", "methods"), ("baselines_alone", "baselines")):
+        rows[BLEND_NAMES[blend]] = metrics[blend]
+        rows |= {f"  {name}": entry for name, entry in metrics[members].items()}
+    _show_split(metrics)
+    _show_scores({name: entry["scores"] for name, entry in rows.items()}, columns=metrics["intervals"])
+    print(fill(metrics["verdict"], min(get_terminal_size().columns, 110), break_on_hyphens=False))
+
+
+def show_translator(metrics: Mapping[str, Any]) -> None:
+    rows = {"model": metrics, **metrics["baselines"]}
+    _show_split(metrics)
+    _show_scores({name: entry["scores"] for name, entry in rows.items()}, columns=metrics["scores"])
     print(metrics["verdict"])
-    if scored_on == "valid":
+    if metrics["scored_on"] == "valid":
         print("The table has no test rows. These rows also chose the settings, so the scores are optimistic.")
-    _show_leakage(split, scored_on)
+    _show_leakage(metrics["split"], metrics["scored_on"])
 
 
 def show_demo(results: Mapping[str, Any], output: Path) -> None:
@@ -59,10 +62,13 @@ def show_demo(results: Mapping[str, Any], output: Path) -> None:
     rows, width = results["embedding_shape"]
     print(f"The test contigs became {rows:,} rows, one per base, of {width} numbers each.")
     print("\n3. Finding genes: is each base in a gene, and on which strand?")
-    show_finetuning(
-        results["genes"], {"same, not pretrained": results["genes_without_pretraining"]["scores"]}
-    )
-    print(f"\nThe inputs, the model, the embeddings, the predictor and its predictions are in {output}.")
+    show_predictor(results["genes"])
+    print(f"\nThe inputs, the model, the embeddings, the predictor and its report are in {output}.")
+
+
+def _show_split(metrics: Mapping[str, Any]) -> None:
+    split, scored_on = metrics["split"], metrics["scored_on"]
+    print(f"Scores on {counted(split[scored_on], f'{scored_on} sequence')} (split: {split['origin']}).")
 
 
 def _show_leakage(split: Mapping[str, Any], scored_on: str) -> None:
@@ -82,7 +88,7 @@ def _show_scores(rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, An
     from rich.console import Console
     from rich.table import Column, Table
 
-    headings = (Column(_HEADINGS.get(name, name), justify="right") for name in columns)
+    headings = (Column(METRIC_NAMES.get(name, name), justify="right") for name in columns)
     table = Table("", *headings, box=box.SIMPLE_HEAD)
     for name, scores in rows.items():
         table.add_row(name, *(f"{scores[column]:.3f}" for column in columns))

@@ -57,7 +57,14 @@ TargetAlphabet = Annotated[
 ]
 SequenceColumn = Annotated[str | None, _column("sequence")]
 IdColumn = Annotated[str | None, _column("id")]
-LabelColumn = Annotated[str | None, _column("label")]
+LabelColumns = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="A table's label column, if not 'label'. For several: a,b,c or a pattern such as 'go_*'.",
+        rich_help_panel=_INPUT,
+    ),
+]
 SplitColumn = Annotated[str | None, _column("split")]
 TargetColumn = Annotated[str | None, _column("target")]
 MaskColumn = Annotated[str | None, _column("mask")]

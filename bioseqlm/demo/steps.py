@@ -2,21 +2,18 @@
 
 import logging
 from contextlib import chdir
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import bioseqlm
 from bioseqlm.demo.sample import write_inputs
 from bioseqlm.errors import BioseqlmError
-from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.outputs import staged_folder
 
 log = logging.getLogger(__name__)
 
 _PRETRAINING_SHARE = 0.22  # of the time
-_FINETUNING_SHARE = 0.33  # for each of two runs
+_FINETUNING_SHARE = 0.66
 
 
 def run_demo(output: Path, max_minutes: float, force: bool) -> dict[str, Any]:
@@ -42,15 +39,13 @@ def run_demo(output: Path, max_minutes: float, force: bool) -> dict[str, Any]:
             shape = int(embeddings.lengths.sum()), embeddings[0].shape[1]
 
         log.info("\nStep 3 of 3: learn to find genes, with the pretrained model and with an untrained one.")
-        minutes = _FINETUNING_SHARE * max_minutes
-        learn_genes = partial(bioseqlm.finetune, table="inputs/genes.csv", method="full", max_minutes=minutes)
-        genes = learn_genes(model, output="gene-predictor")
+        genes = bioseqlm.finetune(
+            model,
+            "inputs/genes.csv",
+            "gene-predictor",
+            method="full",
+            baselines="untrained",
+            max_minutes=_FINETUNING_SHARE * max_minutes,
+        )
         bioseqlm.predict_file("gene-predictor", "inputs/test.fasta", "predictions.csv")
-        with TemporaryDirectory() as scratch:
-            control = learn_genes(LanguageModel.new(model.config, model.tokenizer, seed=0), output=scratch)
-    return {
-        "pretraining": pretraining,
-        "embedding_shape": shape,
-        "genes": genes,
-        "genes_without_pretraining": control,
-    }
+    return {"pretraining": pretraining, "embedding_shape": shape, "genes": genes}

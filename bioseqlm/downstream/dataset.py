@@ -1,17 +1,20 @@
 """A labelled table, read, checked and split."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bioseqlm.downstream.labels import LabelCell, parse_labels
+from bioseqlm import options
+from bioseqlm.downstream.labels import LabelCell, Labels
+from bioseqlm.downstream.scales import Scale
 from bioseqlm.downstream.splits import SplitOptions, audit, complete_split, parse_split
+from bioseqlm.downstream.targets import parse_targets
 from bioseqlm.downstream.tasks import Labelled, Task
 from bioseqlm.errors import BioseqlmError, counted, first_few
-from bioseqlm.options import TaskName
+from bioseqlm.options import ClassWeights, TaskName
 from bioseqlm.sequences.encoding import encode_records
 from bioseqlm.sequences.reading import ReadingOptions
 from bioseqlm.sequences.records import Record
@@ -20,12 +23,16 @@ from bioseqlm.sequences.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
+_LOPSIDED = 4  # the commonest class over the rarest, from which `auto` weights them
+
 
 @dataclass(frozen=True)
 class LabelOptions:
     task: TaskName | None = None
-    label_column: str | None = None
+    label_columns: Sequence[str] = ()
     mask_column: str | None = None
+    both_strands: bool = False
+    class_weights: ClassWeights = options.CLASS_WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,13 @@ def read_dataset(
 ) -> Dataset:
     source = table.source
     id_column = table.optional_column("id", reading.id_column)
+    if labelling.both_strands and tokenizer.alphabet == "protein":
+        raise BioseqlmError("A protein has no other strand. Leave out --both-strands.")
+    label_columns = table.columns("label", labelling.label_columns)
     columns = (
-        table.column("label", labelling.label_column),
         table.optional_column("mask", labelling.mask_column),
         split_column := table.optional_column("split", splitting.column),
+        *label_columns.values(),
     )
     rows: dict[str, list[str]] = {}
 
@@ -63,11 +73,19 @@ def read_dataset(
 
     sequences = encode_records(records(), source, tokenizer, reading.alphabet)
     places = np.delete(list(rows), sequences.skipped).tolist()
-    cells = [
-        LabelCell(rows[place][0], rows[place][1], int(length), f"{source}, {place}")
-        for place, length in zip(places, sequences.corpus.lengths, strict=True)
-    ]
-    labels = parse_labels(cells, labelling.task)
+    cells = {
+        name: [
+            LabelCell(
+                rows[place][column],
+                rows[place][0],
+                int(length),
+                f"{source}, {place}" + (f", column {name!r}" if len(label_columns) > 1 else ""),
+            )
+            for place, length in zip(places, sequences.corpus.lengths, strict=True)
+        ]
+        for column, name in enumerate(label_columns, start=2)
+    }
+    labels = parse_targets(cells, labelling.task)
     data = Labelled(sequences.corpus, labels.targets, labels.per_residue)
 
     has_label = np.array([not np.isnan(data.targets_of(index)).all() for index in range(len(data))])
@@ -86,41 +104,69 @@ def read_dataset(
     given = (
         None
         if split_column is None
-        else [parse_split(rows[place][2], f"{source}, {place}") for place in places]
+        else [parse_split(rows[place][1], f"{source}, {place}") for place in places]
     )
-    classes = data.targets if labels.classes and not labels.per_residue else None
-    split = complete_split(data.corpus, given, classes, source, splitting)
+    is_single_class = labels.classes and not (labels.per_residue or labels.multi_label)
+    strata = data.targets[:, 0] if is_single_class else None
+    split = complete_split(data.corpus, given, strata, source, splitting)
+    # Only training rows decide what is predicted, and on which scale.
+    labels = _as_training_has_them(labels._replace(targets=data.targets), data.select(split.train), source)
+    data = replace(data, targets=labels.targets)
     train, valid, test = map(data.select, (split.train, split.valid, split.test))
-    task = Task(labels.per_residue, labels.classes)
-    dataset = Dataset(task, train, valid, test, audit(data.corpus, split, splitting))
-    return _fitted_to_training(dataset, source)
+    for name, part in (("validation", valid), ("test", test)):
+        if len(part) and not part.is_known.any():
+            raise BioseqlmError(f"{source}: no {name} row has a label that training teaches. Add some.")
+    return Dataset(_task(labels, train, labelling), train, valid, test, audit(data.corpus, split, splitting))
 
 
-def _fitted_to_training(dataset: Dataset, source: str) -> Dataset:
-    """The classes, or the scale of the numbers, come from the training rows alone."""
-    task, known = dataset.task, dataset.train.known_targets
-    seen = np.unique(known)
-    if len(seen) < 2:
+def _as_training_has_them(labels: Labels, train: Labelled, source: str) -> Labels:
+    seen = [np.unique(column[~np.isnan(column)]) for column in train.targets.T]
+    varies = np.array([len(values) > 1 for values in seen])
+    if not varies.any():
         raise BioseqlmError(f"{source}: every training label is the same, so there is nothing to learn.")
-    if not task.classes:
-        return replace(dataset, task=replace(task, center=float(known.mean()), scale=float(known.std())))
-    if len(seen) > max(10, len(known) / 2):
-        raise BioseqlmError(
-            f"{source}: {len(seen):,} classes for {len(known):,} training labels, such as "
-            f"{first_few(task.classes, 3)}. Check the label column, or say what it holds with --task."
-        )
+    if not varies.all():
+        constant = first_few(np.array(labels.names)[~varies].tolist())
+        log.warning("%s: left out %s, which training rows do not differ in.", source, constant)
+        names = tuple(np.array(labels.names)[varies].tolist())
+        return labels._replace(names=names, targets=labels.targets[:, varies])
+    if labels.multi_label or not labels.classes:
+        return labels
 
-    unseen = np.setdiff1d(np.arange(len(task.classes)), seen)
-    if len(unseen):
-        names = [task.classes[index] for index in unseen]
-        log.warning(
-            "%s: no training row has the class %s, so it is never predicted.", source, first_few(names)
+    classes, count = seen[0].astype(int), int(train.is_known.sum())
+    if len(classes) > max(10, count / 2):
+        raise BioseqlmError(
+            f"{source}: {len(classes):,} classes for {count:,} training labels, such as "
+            f"{first_few(labels.classes, 3)}. Check the label column, or say what it holds with --task."
         )
-    # Unseen classes get the indices past the head's outputs, and so count as mistakes.
-    renumbered = np.append(np.argsort(np.concatenate([seen, unseen])), np.nan)
-    train, valid, test = (
-        replace(part, targets=renumbered[np.nan_to_num(part.targets, nan=-1).astype(np.int64)])
-        for part in (dataset.train, dataset.valid, dataset.test)
+    unseen = np.setdiff1d(np.arange(len(labels.classes)), classes)
+    if len(unseen):
+        missing = first_few([labels.classes[index] for index in unseen])
+        log.warning("%s: no training row has the class %s, so it is never predicted.", source, missing)
+    # Unseen classes get the indices past the outputs, and so count as mistakes.
+    renumbered = np.append(np.argsort(np.concatenate([classes, unseen])), np.nan)
+    return labels._replace(
+        classes=tuple(labels.classes[index] for index in classes),
+        targets=renumbered[np.nan_to_num(labels.targets, nan=-1).astype(np.int64)],
     )
-    task = replace(task, classes=tuple(task.classes[int(index)] for index in seen))
-    return Dataset(task, train, valid, test, dataset.audit)
+
+
+def _task(labels: Labels, train: Labelled, labelling: LabelOptions) -> Task:
+    columns = [column[~np.isnan(column)] for column in train.targets.T]
+    weights = (_class_weights(column, labelling.class_weights) for column in columns)
+    return Task(
+        per_residue=labels.per_residue,
+        targets=labels.names,
+        classes=labels.classes,
+        multi_label=labels.multi_label,
+        both_strands=labelling.both_strands,
+        class_weights=tuple(weights) if labels.classes else (),
+        scales=() if labels.classes else tuple(map(Scale.fitted_to, columns)),
+    )
+
+
+def _class_weights(classes: np.ndarray, choice: ClassWeights) -> tuple[float, ...]:
+    """They average 1 over the rows. `auto` goes halfway to balance, since rare classes are noisy."""
+    counts = np.bincount(classes.astype(int))
+    power = {"none": 0, "balanced": 1, "auto": 0.5 * (counts.max() > _LOPSIDED * counts.min())}[choice]
+    weights = counts.astype(float) ** -power
+    return tuple((weights / np.average(weights, weights=counts)).tolist())

@@ -33,13 +33,15 @@ class LabelCell(NamedTuple):
 class Labels(NamedTuple):
     per_residue: bool
     classes: tuple[str, ...]  # empty for numbers
-    targets: np.ndarray  # flat; NaN where masked or missing
+    targets: np.ndarray  # [rows, targets]; NaN where masked or missing
+    names: tuple[str, ...] = ("label",)  # of the targets
+    multi_label: bool = False
 
 
 def parse_labels(cells: Sequence[LabelCell], task: TaskName | None) -> Labels:
-    """Read the labels as `task`, or as the task that they look like."""
-    per_residue = _look_per_residue(cells) if task is None else task.startswith("residue-")
-    rows = [_unmasked_values(cell, per_residue) for cell in cells]
+    """Read one target as `task`, or as the task that it looks like."""
+    per_residue = look_per_residue(cells) if task is None else task.startswith("residue-")
+    rows = [unmasked_values(cell, per_residue) for cell in cells]
     counts = Counter(chain.from_iterable(rows))
     del counts[""]
 
@@ -60,7 +62,7 @@ def parse_labels(cells: Sequence[LabelCell], task: TaskName | None) -> Labels:
         except BioseqlmError as error:
             raise BioseqlmError(f"{cell.place}: {error}") from None
         targets.append(np.fromiter(map(meanings.__getitem__, values), np.float64, len(values)))
-    return Labels(per_residue, classes, np.concatenate(targets))
+    return Labels(per_residue, classes, np.concatenate(targets)[:, None])
 
 
 def _residue_values(text: str, length: int) -> Sequence[str]:
@@ -78,7 +80,7 @@ def _residue_values(text: str, length: int) -> Sequence[str]:
     return [value.strip("'\"") for value in values]
 
 
-def _look_per_residue(cells: Sequence[LabelCell]) -> bool:
+def look_per_residue(cells: Sequence[LabelCell]) -> bool:
     labelled = [cell for cell in cells if cell.label]
     # Near misses count, so that labels which are all one too short are reported and not learned.
     fitting = [
@@ -99,7 +101,7 @@ def _look_per_residue(cells: Sequence[LabelCell]) -> bool:
     return len(fitting) > len(labelled) / 2 and not by_accident
 
 
-def _unmasked_values(cell: LabelCell, per_residue: bool) -> Sequence[str]:
+def unmasked_values(cell: LabelCell, per_residue: bool) -> Sequence[str]:
     """One text for each of the row's targets; empty where it has none."""
     size = cell.length if per_residue else 1
 
@@ -163,7 +165,7 @@ def _class_names(counts: Counter[str], guess: bool, per_residue: bool) -> dict[s
         return {text: text for text in counts}
     commonest: dict[str, str] = {}
     names = {
-        text: commonest.setdefault(text if per_residue else _folded(text), text)
+        text: commonest.setdefault(text if per_residue else folded(text), text)
         for text, _ in counts.most_common()
     }
     if merged := [text for text, name in names.items() if text != name]:
@@ -174,7 +176,7 @@ def _class_names(counts: Counter[str], guess: bool, per_residue: bool) -> dict[s
     return names
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """The same for names that differ only in case, in spacing, or in how their accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bioseqlm import options
+from bioseqlm.downstream.prediction_table import prediction_columns
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.table_files import table_writer
-from bioseqlm.downstream.tasks import Task
-from bioseqlm.inference.runtime import choose_runtime
+from bioseqlm.inference.runtime import Runtime, choose_runtime
 from bioseqlm.options import Alphabet, Precision, StrPath
-from bioseqlm.sequences.encoding import Sequences
 from bioseqlm.sequences.reading import ReadingOptions, SequenceSource, read_sequences
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,7 @@ def predict(
     predictor: StrPath,
     sequences: SequenceSource,
     *,
+    with_identity: bool = False,
     precision: Precision = options.PRECISION,
     device: str = options.DEVICE,
     alphabet: Alphabet | None = None,
@@ -33,12 +33,20 @@ def predict(
 ) -> pd.DataFrame:
     """Apply the folder that `finetune` wrote to a FASTA file, a table or a list of strings.
 
+    Args:
+        with_identity: Add `training_identity`: each sequence's identity to its nearest training sequence.
+
     Returns:
-        In input order: `id`, `prediction`, and a `probability_<class>` for each class. A per-residue
-        task has a row for each residue, with its `position` from 1 after the `id`.
+        In input order: `id` and `prediction`; then a calibrated `probability_<class>` for each class or
+        label, or the `lower` and `upper` end of a number's 90% interval. Several numbers each have these
+        three, as `prediction_<target>` and so on. A per-residue task has a row for each residue, with its
+        `position` from 1 after the `id`.
     """
     reading = ReadingOptions(alphabet, sequence_column, id_column)
-    return pd.concat(_tables(predictor, sequences, reading, device, precision), ignore_index=True)
+    return pd.concat(
+        _tables(predictor, sequences, reading, with_identity, choose_runtime(device, precision)),
+        ignore_index=True,
+    )
 
 
 def predict_file(
@@ -46,6 +54,7 @@ def predict_file(
     file: StrPath,
     output: StrPath,
     *,
+    with_identity: bool = False,
     precision: Precision = options.PRECISION,
     device: str = options.DEVICE,
     alphabet: Alphabet | None = None,
@@ -56,38 +65,35 @@ def predict_file(
     """Stream what `predict` returns into the CSV file `output`, or a TSV file if it is named so."""
     reading = ReadingOptions(alphabet, sequence_column, id_column)
     with table_writer(output, force, [file]) as write:
-        for table in _tables(predictor, file, reading, device, precision):
+        for table in _tables(predictor, file, reading, with_identity, choose_runtime(device, precision)):
             write(table)
 
 
 def _tables(
-    folder: StrPath, source: SequenceSource, reading: ReadingOptions, device: str, precision: Precision
+    folder: StrPath, source: SequenceSource, reading: ReadingOptions, with_identity: bool, runtime: Runtime
 ) -> Iterator[pd.DataFrame]:
-    runtime = choose_runtime(device, precision)
-    predictor = Predictor.load(Path(folder))
-    task = predictor.task
-    sequences = read_sequences(source, predictor.model.tokenizer, reading)
+    predictor = Predictor.load(Path(folder), runtime)
+    task = predictor.training.task
+    sequences = read_sequences(source, predictor.training.data.corpus.tokenizer, reading)
     log.info("Predicting for %s, in %s.", sequences.corpus, runtime)
-    pending, first_row, rows = [np.empty((0, task.outputs))], 0, 0
-    for block in predictor.features(runtime).blocks(sequences.corpus):
+    identities = predictor.training.identities(sequences.corpus).round(4) if with_identity else None
+
+    def table(first_row: int, outputs: np.ndarray) -> pd.DataFrame:
+        rows, offsets = first_row + np.arange(len(outputs)), sequences.corpus.offsets
+        owners = np.searchsorted(offsets, rows, "right") - 1 if task.per_residue else rows
+        columns: dict[str, object] = {"id": [sequences.ids[owner] for owner in owners]}
+        if task.per_residue:
+            columns["position"] = rows - offsets[owners] + 1
+        columns |= prediction_columns(predictor, outputs)
+        return pd.DataFrame(
+            columns if identities is None else columns | {"training_identity": identities[owners]}
+        )
+
+    pending, first_row, rows = [np.empty((0, *task.shape), np.float32)], 0, 0
+    for block in predictor.outputs(sequences.corpus):
         if rows - first_row >= _ROWS_PER_TABLE:
-            yield _table(task, sequences, first_row, np.concatenate(pending))
+            yield table(first_row, np.concatenate(pending))
             pending, first_row = [], rows
-        pending.append(predictor.head(block))
+        pending.append(block)
         rows += len(block)
-    yield _table(task, sequences, first_row, np.concatenate(pending))
-
-
-def _table(task: Task, sequences: Sequences, first_row: int, outputs: np.ndarray) -> pd.DataFrame:
-    rows, offsets = first_row + np.arange(len(outputs)), sequences.corpus.offsets
-    owners = np.searchsorted(offsets, rows, "right") - 1 if task.per_residue else rows
-    columns: dict[str, object] = {"id": [sequences.ids[owner] for owner in owners]}
-    if task.per_residue:
-        columns["position"] = rows - offsets[owners] + 1
-    values = task.interpret(outputs)
-    if not task.classes:
-        return pd.DataFrame(columns | {"prediction": values})
-    columns["prediction"] = np.array(task.classes)[values.argmax(1)]
-    for name, probabilities in zip(task.classes, values.astype(np.float32).T, strict=True):
-        columns[f"probability_{name}"] = probabilities
-    return pd.DataFrame(columns)
+    yield table(first_row, np.concatenate(pending))

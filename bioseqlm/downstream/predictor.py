@@ -1,59 +1,148 @@
-"""A language model with a linear head, and the one folder that holds both."""
+"""A calibrated blend of members, and the one folder that holds all that it needs."""
 
+import logging
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
 
+import numpy as np
 import torch
+from pydantic import Field, NonNegativeFloat
 
-from bioseqlm.downstream.metrics import Scores
-from bioseqlm.downstream.probe import Features, LinearHead, embedding_features, score_head
+from bioseqlm.downstream.blending import Blend
+from bioseqlm.downstream.members.files import MemberFiles
+from bioseqlm.downstream.members.homologue import TrainingSet
+from bioseqlm.downstream.members.member import RESIDUES_AT_ONCE, Member
+from bioseqlm.downstream.members.states import Embeddings
 from bioseqlm.downstream.tasks import Labelled, Task
-from bioseqlm.errors import BioseqlmError
+from bioseqlm.downstream.views import Views
+from bioseqlm.errors import BioseqlmError, counted
 from bioseqlm.formats import PREDICTOR_FORMAT
-from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.folder import load_model_folder, save_model
-from bioseqlm.models.language_model import LanguageModel
-from bioseqlm.models.weights import check_weights, read_weights, write_weights
+from bioseqlm.models.weights import read_weights, write_weights
 from bioseqlm.outputs import write_json
-from bioseqlm.settings import parse_settings, read_json
+from bioseqlm.progress import progress_bar
+from bioseqlm.sequences.corpus import Corpus
+from bioseqlm.sequences.tokenizer import Tokenizer
+from bioseqlm.settings import STRICT, parse_settings, read_json
 
-_CONFIG_FILE = "predictor.json"
-_HEAD_FILE = "head.safetensors"
-_MODEL_FOLDER = "model"
+log = logging.getLogger(__name__)
+
+CONFIG_FILE = "predictor.json"
+MEMBERS_FOLDER = "members"
+MODEL_FOLDER = "model"
+_TRAINING_FILE = "training.safetensors"
+
+
+@dataclass(frozen=True)
+class _Stored:
+    __pydantic_config__ = STRICT
+
+    format: str
+    format_version: int
+    task: Task
+    tokenizer: Tokenizer
+    members: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], float]  # the weights, by their folders' names
+    margins: tuple[NonNegativeFloat, ...]
+    base_layers: tuple[int, ...]  # empty if no member reads the base model
 
 
 @dataclass(frozen=True)
 class Predictor:
-    model: LanguageModel
-    task: Task
-    head: LinearHead
+    files: MemberFiles
+    members: Mapping[str, Member]
+    blend: Blend
+    margins: tuple[float, ...]  # of each number's interval, on its scale
 
-    def features(self, runtime: Runtime) -> Features:
-        return embedding_features(Runner(self.model, runtime), self.task.per_residue)
+    @property
+    def training(self) -> TrainingSet:
+        return self.files.training
 
-    def score(self, data: Labelled, runtime: Runtime) -> Scores:
-        return score_head(self.task, self.features(runtime), self.head, data)
+    def outputs(self, corpus: Corpus) -> Iterator[np.ndarray]:
+        """Blocks [rows, targets, classes or 1] that hold all the rows, in order."""
+        length = self.training.data.corpus.lengths[0]
+        if any(member.reads_positions for member in self.members.values()) and (
+            others := int((corpus.lengths != length).sum())
+        ):
+            log.warning(
+                "The predictor learned positions in sequences of %s. For the %s of another length, "
+                "they may be out of step.",
+                counted(length, "residue"),
+                counted(others, "sequence"),
+            )
+        for block in member_outputs(self.members, corpus, self.training.task):
+            yield self.blend(dict(zip(self.members, block.swapaxes(0, 1), strict=True)), len(block))
+
+    def bounds(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The two ends [rows, targets] of each number's interval."""
+        margins, task = np.array(self.margins)[:, None], self.training.task
+        return task.predictions(outputs - margins), task.predictions(outputs + margins)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / _CONFIG_FILE, {**PREDICTOR_FORMAT.header(), "task": asdict(self.task)})
-        write_weights(
-            {name: torch.from_numpy(part) for name, part in vars(self.head).items()}, folder / _HEAD_FILE
+        base, data = self.files.base, self.training.data
+        layers: tuple[int, ...] = ()
+        if base is not None and any(map(self.files.reads_base, self.members.values())):
+            save_model(base.model, folder / MODEL_FOLDER)
+            layers = base.layers
+        for name, member in self.members.items():
+            self.files.save(member, folder / MEMBERS_FOLDER / name)
+        arrays = {"tokens": data.corpus.tokens, "offsets": data.corpus.offsets, "targets": data.targets}
+        if self.training.task.classes:
+            arrays["targets"] = data.targets.astype(np.float32)
+        write_weights({name: torch.tensor(array) for name, array in arrays.items()}, folder / _TRAINING_FILE)
+        stored = _Stored(
+            **PREDICTOR_FORMAT.header(),
+            task=self.training.task,
+            tokenizer=data.corpus.tokenizer,
+            members=dict(self.blend.weights),
+            margins=self.margins,
+            base_layers=layers,
         )
-        save_model(self.model, folder / _MODEL_FOLDER)
+        write_json(folder / CONFIG_FILE, asdict(stored))
 
     @classmethod
-    def load(cls, folder: Path) -> "Predictor":
-        path = folder / _CONFIG_FILE
+    def load(cls, folder: Path, runtime: Runtime) -> "Predictor":
+        path = folder / CONFIG_FILE
         if not path.is_file():
             raise BioseqlmError(
-                f"{folder} is not a predictor: it has no {_CONFIG_FILE}. Give a folder that `finetune` wrote "
+                f"{folder} is not a predictor: it has no {CONFIG_FILE}. Give a folder that `finetune` wrote "
                 "from labels; one from pairs goes to `generate --source`."
             )
-        stored = read_json(path)
-        PREDICTOR_FORMAT.check(stored, path)
-        task = parse_settings(Task, stored.get("task"), f"{path}, task")
-        model = load_model_folder(folder / _MODEL_FOLDER)
-        head = read_weights(folder / _HEAD_FILE)
-        check_weights(head, {"weight": (task.outputs, model.config.width), "bias": (task.outputs,)}, folder)
-        return cls(model, task, LinearHead(head["weight"].numpy().copy(), head["bias"].numpy().copy()))
+        PREDICTOR_FORMAT.check(content := read_json(path), path)
+        stored = parse_settings(_Stored, content, str(path))
+        training = TrainingSet(stored.task, _read_training(folder / _TRAINING_FILE, stored))
+        base = None
+        if stored.base_layers:
+            base = Embeddings(load_model_folder(folder / MODEL_FOLDER), runtime, stored.base_layers)
+        files = MemberFiles(training, runtime, base)
+        members = {name: files.load(folder / MEMBERS_FOLDER / name) for name in stored.members}
+        return cls(files, members, Blend(training.constant, stored.members), stored.margins)
+
+
+def member_outputs(members: Mapping[str, Member], corpus: Corpus, task: Task) -> Iterator[np.ndarray]:
+    """Blocks [rows, members, targets, classes or 1]. Part by part, so that members share a model's pass."""
+    views = Views(corpus, task)
+
+    def of_each_view() -> Iterator[np.ndarray]:
+        with progress_bar("Predicting", len(views.corpus.tokens)) as bar:
+            for part in views.corpus.parts(RESIDUES_AT_ONCE):
+                offsets = part.offsets if task.per_residue else np.arange(len(part) + 1)
+                outputs = np.empty((offsets[-1], len(members), *task.shape), np.float32)
+                for index, member in enumerate(members.values()):
+                    outputs[:, index] = member.outputs(part)
+                yield from np.split(outputs, offsets[1:-1])
+                bar.update(len(part.tokens))
+
+    return views.joined(of_each_view())
+
+
+def _read_training(path: Path, stored: _Stored) -> Labelled:
+    arrays = {name: tensor.numpy().copy() for name, tensor in read_weights(path).items()}
+    if arrays.keys() == {"tokens", "offsets", "targets"}:
+        corpus = Corpus(stored.tokenizer, arrays["tokens"], arrays["offsets"])
+        data = Labelled(corpus, arrays["targets"], stored.task.per_residue)
+        if data.targets.shape == (data.row_offsets[-1], len(stored.task.targets)):
+            return data
+    raise BioseqlmError(f"{path} does not fit {CONFIG_FILE}. Check that all files come from one predictor.")

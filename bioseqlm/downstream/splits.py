@@ -77,7 +77,7 @@ def complete_split(
 def audit(corpus: Corpus, split: Split, options: SplitOptions) -> dict[str, Any]:
     """The split's sizes, and how many of the scored sequences have a copy or a relative in training."""
     scored, train = split.test if len(split.test) else split.valid, corpus.select(split.train)
-    relatives = None
+    valid, relatives = corpus.select(split.valid), None
     if len(train.tokens) <= homology.MOST_RESIDUES:
         sample = corpus.select(np.random.default_rng(options.seed).permutation(scored)[:_MOST_AUDITED])
         identity = homology.DEFAULT_IDENTITY[corpus.tokenizer.alphabet]
@@ -91,5 +91,7 @@ def audit(corpus: Corpus, split: Split, options: SplitOptions) -> dict[str, Any]
         "valid": len(split.valid),
         "test": len(split.test),
         "scored_sequences_also_in_train": corpus.select(scored).count_also_in(train),
+        "valid_sequences_also_in_train": valid.count_also_in(train),
+        "test_sequences_also_in_valid": corpus.select(split.test).count_also_in(valid),
         "scored_sequences_with_relatives_in_train": relatives,
     }

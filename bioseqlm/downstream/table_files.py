@@ -12,6 +12,7 @@ from bioseqlm.downstream.numbers import is_number
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.options import StrPath
 from bioseqlm.outputs import staged_file
+from bioseqlm.sequences.table_formats import TABLES_BY_SUFFIX
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def table_writer(
 ) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that appends rows. The output's name decides the separator and the compression."""
     suffixes = Path(str(output).lower()).suffixes
-    if foreign := {".xlsx", ".xls", ".parquet", ".json", ".h5", ".zip"}.intersection(suffixes[-1:]):
+    if foreign := {*TABLES_BY_SUFFIX, ".json", ".h5", ".zip"}.intersection(suffixes[-1:]):
         raise BioseqlmError(f"Cannot write {foreign.pop()}: the result is CSV or TSV. Name the output so.")
     separator, parts = "\t" if ".tsv" in suffixes else ",", count()
     with (

@@ -11,7 +11,6 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from bioseqlm.downstream.full import VALIDATIONS
 from bioseqlm.downstream.pairs import PairDataset, Pairs
 from bioseqlm.downstream.translation_scores import score_translator, target_loss
 from bioseqlm.errors import BioseqlmError, Diverged, counted
@@ -27,6 +26,7 @@ from bioseqlm.training.state import RunState
 
 log = logging.getLogger(__name__)
 
+_VALIDATIONS = 6  # spread evenly over the run
 _VALIDATION_SHARE = 0.05  # of the time, for all validations together
 _TRAINING_SHARE = 0.9  # of the time left; translating the test rows takes the rest
 _TIMED_RESIDUES = 8192
@@ -93,13 +93,13 @@ def train_translator(
     timed, started = dataset.valid.head(_TIMED_RESIDUES), time.monotonic()
     target_loss(Runner(model, runtime), timed)
     rate = len(timed.targets.tokens) / (time.monotonic() - started)
-    valid = dataset.valid.head(rate * 60 * config.max_minutes * _VALIDATION_SHARE / VALIDATIONS)
+    valid = dataset.valid.head(rate * 60 * config.max_minutes * _VALIDATION_SHARE / _VALIDATIONS)
     best, best_loss, validations = model, np.inf, 0
 
     def validate_when_due(state: RunState, _: object) -> None:
         nonlocal best, best_loss, validations
-        if int(state.progress * VALIDATIONS) > validations:
-            validations = int(state.progress * VALIDATIONS)
+        if int(state.progress * _VALIDATIONS) > validations:
+            validations = int(state.progress * _VALIDATIONS)
             if (loss := target_loss(Runner(model, runtime), valid)) < best_loss:
                 best, best_loss = copy.deepcopy(model).cpu().eval(), loss
 
@@ -115,7 +115,16 @@ def train_translator(
         raise Diverged("the validation loss is not finite")
     report = {"validation": {"loss": best_loss}, "validation_sequences": len(valid), "epochs": run.epochs}
     report |= {"steps": run.steps, "learning_rate": config.learning_rate}
-    return best, score_translator(Runner(best, runtime), dataset) | {"methods": {"full": report}}
+    metrics = score_translator(Runner(best, runtime), dataset)
+    return best, metrics | {"methods": {"full": report}, "verdict": _verdict(metrics)}
+
+
+def _verdict(metrics: dict[str, Any]) -> str:
+    baselines = {name: entry["scores"]["accuracy"] for name, entry in metrics["baselines"].items()}
+    best = max(baselines, key=baselines.__getitem__)
+    ours, theirs = metrics["scores"]["accuracy"], baselines[best]
+    standing = "is ahead of" if round(ours, 3) > round(theirs, 3) else "does not beat"
+    return f"The translator {standing} the best baseline, {best}: accuracy {ours:.3f} against {theirs:.3f}."
 
 
 def _as_translator(start: LanguageModel, dataset: PairDataset, seed: int) -> LanguageModel:

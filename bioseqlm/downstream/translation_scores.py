@@ -46,7 +46,7 @@ def score_translator(runner: Runner, dataset: PairDataset) -> dict[str, Any]:
         "main_metric": "accuracy",
         "scored_on": "test" if len(dataset.test) else "valid",
         "scores": _scores([draft.written for draft in drafts], scored, ratio),
-        "baselines": {name: _scores(guessed, scored, ratio) for name, guessed in guesses.items()},
+        "baselines": {name: {"scores": _scores(guessed, scored, ratio)} for name, guessed in guesses.items()},
         "split": dataset.audit,
     }
 

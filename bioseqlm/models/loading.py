@@ -43,7 +43,10 @@ def load(model: StrPath) -> LanguageModel:
         raise BioseqlmError(f"Unknown model {name!r}: no such folder or alias. {_suggestion(name)}")
 
     if not (config_path := find(CONFIG_FILE)):
-        inner = f" The model is in {path / 'model'}." if (path / "model" / CONFIG_FILE).is_file() else ""
+        within = [
+            str(x) for x in (path / "members/full/model", path / "model") if (x / CONFIG_FILE).is_file()
+        ]
+        inner = f" The model is in {' or '.join(within)}." if within else ""
         raise BioseqlmError(f"{name} is not a model: it has no {CONFIG_FILE}.{inner or ' Check the name.'}")
     config = read_json(config_path)
     if "format" in config and path.is_dir():

@@ -1,7 +1,9 @@
 """Local alignment by Opal's SIMD Smith-Waterman, and what it takes for two sequences to be relatives."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ class Pieces:
 
     texts: list[bytes]
     owners: np.ndarray  # the index of each piece's sequence
+    starts: np.ndarray  # of each piece in its sequence
     lengths: np.ndarray
     is_protein: bool
 
@@ -34,16 +37,22 @@ class Pieces:
         spelling = np.full(256, ord(letters.unknown), np.uint8)
         spelling[corpus.tokenizer.standard_ids] = list(letters.standard.encode())
         pieces = [
-            (spelling[part].tobytes(), index)
+            (spelling[corpus[index][start:stop]].tobytes(), index, start)
             for index in indices
-            for part in np.array_split(corpus[index], math.ceil(len(corpus[index]) / _LONGEST_PIECE))
+            for start, stop in _even_cuts(len(corpus[index]))
         ]
-        texts, owners = zip(*sorted(pieces, key=lambda piece: len(piece[0])), strict=True)
-        return cls(list(texts), np.array(owners), np.array(list(map(len, texts))), is_protein)
+        texts, owners, starts = zip(*sorted(pieces, key=lambda piece: len(piece[0])), strict=True)
+        lengths = np.array(list(map(len, texts)))
+        return cls(list(texts), np.array(owners), np.array(starts), lengths, is_protein)
 
     def strands(self, index: int) -> list[bytes]:
         text = self.texts[index]
         return [text] if self.is_protein else [text, text[::-1].translate(bytes.maketrans(b"ACGT", b"TGCA"))]
+
+
+def _even_cuts(length: int) -> Iterator[tuple[int, int]]:
+    count = math.ceil(length / _LONGEST_PIECE)
+    return pairwise(length * number // count for number in range(count + 1))
 
 
 class Candidate(NamedTuple):
@@ -83,11 +92,13 @@ class Aligner:
         """Tracing an alignment is slow, and a shared motif or repeat is told by its score alone."""
         shorter = min(len(candidate.strand), self._lengths[candidate.target])
         is_possible = candidate.score >= _SCORE_PER_MATCH * identity * LEAST_COVERAGE * shorter
-        return is_possible and self.identity(candidate.strand, candidate.target) >= identity
+        return is_possible and self.trace(candidate.strand, candidate.target)[0] >= identity
 
-    def identity(self, query: bytes, target: int) -> float:
-        """The share of the alignment's columns that match, or 0 if it covers too little."""
+    def trace(self, query: bytes, target: int) -> tuple[float, np.ndarray]:
+        """The share of columns that match, or 0 if they cover too little; and the aligned residues [n, 2]."""
         (hit,) = self._opal.align(query, self._targets, mode="full", start=target, end=target + 1)
-        if max(hit.coverage("query"), hit.coverage("target")) < LEAST_COVERAGE:
-            return 0.0
-        return hit.alignment.count("M") / len(hit.alignment)
+        columns = np.frombuffer(hit.alignment.encode(), "S1")
+        advances = np.stack([columns != b"I", columns != b"D"], axis=1)
+        pairs = np.add(advances.cumsum(0) - 1, [hit.query_start, hit.target_start])[advances.all(1)]
+        is_covered = max(hit.coverage("query"), hit.coverage("target")) >= LEAST_COVERAGE
+        return float(np.mean(columns == b"M")) if is_covered else 0.0, pairs

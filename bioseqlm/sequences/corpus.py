@@ -48,6 +48,10 @@ class Corpus:
         offsets = self.offsets[rows.start : rows.stop + 1]
         return Corpus(self.tokenizer, self.tokens[offsets[0] : offsets[-1]], offsets - offsets[0])
 
+    def parts(self, residues: int) -> Iterator["Corpus"]:
+        """All of it, in runs of whole sequences with up to so many residues, or else of one."""
+        return (self.part(rows) for rows in runs(self.offsets, residues))
+
     def head(self, residues: int) -> "Corpus":
         """The first `residues`; the last sequence among them may be cut short."""
         tokens = self.tokens[:residues]
@@ -70,6 +74,15 @@ class Corpus:
         """How many of these sequences have an identical copy in `other`."""
         counts = Counter(map(content_hash, self))
         return sum(counts.pop(content_hash(sequence), 0) for sequence in other)
+
+
+def runs(offsets: np.ndarray, size: int) -> Iterator[slice]:
+    """Groups of the consecutive items that begin at `offsets`; each holds up to `size`, or one item."""
+    start = 0
+    while start < len(offsets) - 1:
+        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
 
 
 def content_hash(tokens: np.ndarray) -> bytes:

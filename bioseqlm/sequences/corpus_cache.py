@@ -6,11 +6,10 @@ import os
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.options import StrPath
-from bioseqlm.outputs import staged_folder
+from bioseqlm.outputs import cache_folder, staged_folder
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.encoding import encode_corpus
 from bioseqlm.sequences.reading import ReadingOptions, read_records
@@ -34,8 +33,7 @@ def cached_corpus(path: StrPath, tokenizer: Tokenizer | None, options: ReadingOp
     key = repr(
         (file, status.st_size, status.st_mtime_ns, status.st_ctime_ns, tokenizer, options, __version__)
     )
-    root = Path(os.environ.get("BIOSEQLM_CACHE") or user_cache_path("bioseqlm"))
-    folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
+    folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     try:
         alphabet = np.load(folder / "alphabet.npy").item()
         tokens = np.asarray(np.load(folder / "tokens.npy", mmap_mode="r"))

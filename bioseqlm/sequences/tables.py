@@ -1,7 +1,9 @@
 """A table's columns and rows. Every cell stays text, so that the id 001 and the sequence NA survive."""
 
+import glob
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from bioseqlm.errors import BioseqlmError, counted, did_you_mean
 from bioseqlm.sequences.records import Record
@@ -30,7 +32,8 @@ class Table:
     ) -> None:
         self.source, self.separator = source, separator
         self._rows, self._header_number, self._unit = rows, header_number, unit
-        self._names = [_normalised(cell) for cell in next(rows)]
+        self._headings = [_bare(cell) for cell in next(rows)]
+        self._names = [heading.lower() for heading in self._headings]
         while self._names and not self._names[-1]:
             self._names.pop()
         has_pairs = {"source", "target"} <= set(self._names)
@@ -49,6 +52,18 @@ class Table:
         if self._names.count(wanted) > 1:
             raise BioseqlmError(f"{self.source} has several columns called {wanted!r}. Rename all but one.")
         return self._names.index(wanted)
+
+    def columns(self, role: str, names: Sequence[str]) -> dict[str, int]:
+        """By name. A name that no column has may be a list with commas, or a pattern such as `go_*`."""
+        found = {}
+        for name in names or [role]:
+            for part in [name] if _normalised(name) in self._names else name.split(","):
+                pattern = glob.escape(_normalised(part)).replace("[*]", "*")
+                matches = [known for known in self._names if known and fnmatchcase(known, pattern)]
+                for match in [part] if _normalised(part) in self._names or not matches else matches:
+                    index = self.column(role, match)
+                    found[self._headings[index]] = index
+        return found
 
     def optional_column(self, role: str, name: str | None) -> int | None:
         return self.column(role, name) if name or role in self._names else None
@@ -97,5 +112,9 @@ def find_header(rows: Sequence[list[str]], sequence_column: str | None) -> int |
     return next(found, None)
 
 
+def _bare(name: str) -> str:
+    return name.lstrip("\ufeff#").strip()
+
+
 def _normalised(name: str) -> str:
-    return name.lstrip("\ufeff#").strip().lower()
+    return _bare(name).lower()

@@ -9,6 +9,8 @@ from bioseqlm.errors import BioseqlmError, counted
 from bioseqlm.sequences.masking import MASKED_SHARE
 from bioseqlm.settings import STRICT
 
+_CLOCK_GRACE = 0.1  # of the time
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig:
@@ -40,8 +42,13 @@ class TrainingConfig:
 
     def progress(self, steps: int, minutes: float, epochs: float) -> float:
         """The share of the run that is done; 1 or more when it is over."""
-        spent = ((steps, self.max_steps), (minutes, self.max_minutes), (epochs, self.max_epochs))
-        return max(done / limit for done, limit in spent if limit is not None)
+        counts = (steps, self.max_steps), (epochs, self.max_epochs)
+        shares = [done / limit for done, limit in counts if limit is not None]
+        if self.max_minutes is not None:
+            # Slow first steps must not let the clock steer a run that a count will end.
+            grace = _CLOCK_GRACE if shares else 0.0
+            shares.append((minutes / self.max_minutes - grace) / (1 - grace))
+        return max(shares)
 
     def learning_rate_share(self, steps: int, progress: float) -> float:
         """Warm up, hold, and fall to zero over the second half, whichever limit ends the run."""

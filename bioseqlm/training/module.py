@@ -19,7 +19,8 @@ from bioseqlm.training.plan import BatchPlan, Planned
 from bioseqlm.training.sharding import gathered, shard, spread_like
 from bioseqlm.training.state import RunState, Snapshot
 
-# Called on every device after every step. If one takes a snapshot, all must.
+# Called on every device after every step. If one takes a snapshot, all must. Setting the state's
+# `progress` to 1 ends the run.
 AfterStep = Callable[[RunState, Callable[[], Snapshot]], None]
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -80,7 +81,7 @@ class TrainingModule(LightningModule):
         state = self.state
         share = self.config.learning_rate_share(state.steps, state.progress)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.config.learning_rate * share
+            group["lr"] = group["peak_lr"] * share
         self._seed_dropout()
         loss_sum, count = self.objective.loss(self.model, planned.batch)
         mine = [planned.weight * value for value in (loss_sum.item(), count, planned.batch.tokens)]
@@ -100,8 +101,8 @@ class TrainingModule(LightningModule):
         state.seconds, stop_signal = self._over_devices(mine, "max")
         state.progress = min(1.0, self.config.progress(state.steps, state.seconds / 60, state.epochs))
         state.stop_signal = int(stop_signal)
-        self.trainer.should_stop = state.progress == 1 or bool(stop_signal)
         self.after_step(state, self._snapshot)
+        self.trainer.should_stop = state.progress == 1 or bool(stop_signal)
 
     def _snapshot(self) -> Snapshot:
         states = self.trainer.optimizers[0].state

@@ -4,6 +4,7 @@ import copy
 import csv
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from bioseqlm.errors import BioseqlmError, Diverged
 from bioseqlm.inference.evaluation import evaluate_corpus
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import Runtime
+from bioseqlm.models.folder import save_model
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.training.run_folder import RunFolder
@@ -80,7 +82,7 @@ class Monitor:
             raise Diverged(f"the weights are not finite after step {state.steps}")
         self.model.load_state_dict(snapshot.weights)
         self._log(state, self._validate_if_due(state))
-        self.folder.save(self.model, snapshot)
+        self.folder.save(snapshot, partial(save_model, self.model))
 
     def _validate_if_due(self, state: RunState) -> dict[str, float]:
         is_further = int(state.progress * _VALIDATIONS) > int(self._validated * _VALIDATIONS)

@@ -15,12 +15,16 @@ from bioseqlm.sequences.masking import MASKED_SHARE, choose_masked, hide_spans
 from bioseqlm.training.holdout import Spans
 
 
+class Batch(Protocol):
+    @property
+    def tokens(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class TrainingBatch:
     inputs: PackedBatch
     rows: Tensor  # the rows of `inputs` that the loss reads
-    targets: Tensor  # one per row, or one per pool
-    pools: Tensor | None = None  # for each row, the target whose mean it is part of
+    targets: Tensor  # one per row
     source: PackedBatch | None = None  # what an encoder-decoder's encoder reads
     groups: Tensor | None = None  # for each row of `source`, the number of the group that it stands for
 
@@ -29,11 +33,10 @@ class TrainingBatch:
         return len(self.inputs.tokens) + (0 if self.source is None else len(self.source.tokens))
 
     def to(self, device: torch.device) -> "TrainingBatch":
-        pools = None if self.pools is None else send(self.pools, device)
         source = None if self.source is None else self.source.to(device)
         groups = None if self.groups is None else send(self.groups, device)
         rows, targets = send(self.rows, device), send(self.targets, device)
-        return TrainingBatch(self.inputs.to(device), rows, targets, pools, source, groups)
+        return TrainingBatch(self.inputs.to(device), rows, targets, source, groups)
 
 
 class Example(NamedTuple):
@@ -47,9 +50,9 @@ class Objective(Protocol):
     def examples(self, rng: np.random.Generator) -> np.ndarray:
         """One pass over the data, as rows of (sequence, start, stop)."""
 
-    def batch(self, examples: Sequence[Example]) -> TrainingBatch: ...
+    def batch(self, examples: Sequence[Example]) -> Batch: ...
 
-    def loss(self, model: Any, batch: TrainingBatch) -> tuple[Tensor, int]:
+    def loss(self, model: Any, batch: Any) -> tuple[Tensor, int]:
         """The summed loss, and the number of predictions in it."""
 
 

@@ -21,14 +21,24 @@ _ADAMW_UPDATE_SIZE = 0.2  # Muon's updates get this root mean square, so one lea
 
 
 class MuonAdamW(torch.optim.AdamW):
+    """A submodule with a `learning_rate` of its own, such as a new head, trains at that rate."""
+
     def __init__(self, model: nn.Module, config: TrainingConfig) -> None:
         use_muon = config.optimizer == "muon"
         matrices = {module.weight for module in model.modules() if use_muon and isinstance(module, Linear)}
-        others = [parameter for parameter in model.parameters() if parameter not in matrices]
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in model.parameters() if parameter in matrices]},
-            {"params": [parameter for parameter in others if parameter.ndim > 1]},
-            {"params": [parameter for parameter in others if parameter.ndim <= 1], "weight_decay": 0.0},
+        rates = {
+            parameter: module.learning_rate
+            for module in model.modules()
+            if hasattr(module, "learning_rate")
+            for parameter in module.parameters()
+        }
+        alike = defaultdict(list)
+        for parameter in model.parameters():
+            decay = config.weight_decay if parameter.ndim > 1 else 0.0
+            alike[parameter in matrices, rates.get(parameter, config.learning_rate), decay].append(parameter)
+        groups = [
+            {"params": parameters, "muon": is_muon, "lr": rate, "peak_lr": rate, "weight_decay": decay}
+            for (is_muon, rate, decay), parameters in alike.items()
         ]
         super().__init__(
             groups, config.learning_rate, (0.9, 0.98), weight_decay=config.weight_decay, fused=True
@@ -38,7 +48,9 @@ class MuonAdamW(torch.optim.AdamW):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
-        self._muon_step(self.param_groups[0])
+        for group in self.param_groups:
+            if group["muon"]:
+                self._muon_step(group)
         super().step()
         return loss
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioseqlm.training.objectives import Example, Objective, TrainingBatch
+from bioseqlm.training.objectives import Batch, Example, Objective
 
 
 class Planned(NamedTuple):
-    batch: TrainingBatch
+    batch: Batch
     weight: int  # 0 where a device has no share in this batch, and only keeps step with the others
     epochs: float  # the passes over the data that the batch completes
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from bioseqlm import options
 from bioseqlm.errors import BioseqlmError, check_choice, check_seed
+from bioseqlm.formats import RUN_FORMAT
 from bioseqlm.inference.evaluation import check_has_known_residues, evaluate_corpus
 from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import choose_runtime
@@ -86,7 +87,7 @@ def pretrain(
     cluster = Cluster.find(devices, runtime)
     if cluster.rank:
         logging.getLogger("bioseqlm").setLevel(logging.ERROR)
-    folder = RunFolder(output, force)
+    folder = RunFolder(output, force, RUN_FORMAT)
     start = None if from_model is None else as_model(from_model)
     arguments = _Arguments(objective, max_steps, max_minutes, start)
     is_auto = os.fspath(config).lower() == "auto"

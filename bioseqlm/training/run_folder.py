@@ -1,11 +1,11 @@
-"""The folder `unfinished` inside a pretraining run's output, from which the same command carries on.
+"""The folder `unfinished` inside a run's output, from which the same command carries on.
 
-It holds run.json, with the settings; metrics.csv; and the last checkpoint, which is a model folder with
-the optimiser's state beside the weights.
+It holds run.json, with the settings, and the last checkpoint. Fine-tuning, which trains one member after
+another, also keeps the finished ones there.
 """
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,9 +14,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bioseqlm.errors import BioseqlmError
-from bioseqlm.formats import RUN_FORMAT
-from bioseqlm.models.folder import WEIGHTS_FILE, save_model
-from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.formats import Format
+from bioseqlm.models.folder import WEIGHTS_FILE
 from bioseqlm.models.weights import read_weights, write_weights
 from bioseqlm.options import StrPath
 from bioseqlm.outputs import check_folder_is_free, staged_file, staged_folder, write_json
@@ -28,16 +27,18 @@ _STATE_FILE = "state.json"
 
 
 class RunFolder:
-    def __init__(self, output: StrPath, force: bool) -> None:
+    def __init__(self, output: StrPath, force: bool, kind: Format) -> None:
         self.output = Path(output)
         self.path = self.output / "unfinished"
+        self.finished = self.path / "finished"
         self.force = force
+        self._kind = kind
         self._settings_file = self.path / "run.json"
         self._output_is_new = not self.output.exists()
         self.stored: dict[str, Any] = {}  # the settings of an earlier, unfinished run
         if self._settings_file.exists():
             content = read_json(self._settings_file)
-            RUN_FORMAT.check(content, self._settings_file)
+            kind.check(content, self._settings_file)
             self.stored = content.get("settings", {})
         elif not self.path.exists():
             check_folder_is_free(output, force)
@@ -70,14 +71,15 @@ class RunFolder:
         is_finished = False
         try:
             if not self.resumes(settings):
-                self._remove_checkpoints()
+                self.remove_checkpoints()
+                shutil.rmtree(self.finished, ignore_errors=True)
                 with staged_file(self._settings_file, force=True) as staged:
-                    write_json(staged, {**RUN_FORMAT.header(), "settings": settings})
+                    write_json(staged, {**self._kind.header(), "settings": settings})
             yield
             is_finished = True
         finally:
             lock.release()
-            if is_finished or not self.checkpoint():
+            if is_finished or not (self.checkpoint() or self.finished.exists()):
                 shutil.rmtree(self.path)
                 if self._output_is_new:
                     with suppress(OSError):  # it is not empty
@@ -86,14 +88,16 @@ class RunFolder:
     def checkpoint(self) -> Path | None:
         return max(self.path.glob("step-*"), key=lambda path: int(path.name[5:]), default=None)
 
-    def save(self, model: LanguageModel, snapshot: Snapshot) -> None:
-        """`model` holds the snapshot's weights. The last checkpoint stays until this one is whole."""
+    def save(self, snapshot: Snapshot, add_files: Callable[[Path], None]) -> None:
+        """The last checkpoint stays until this one is whole."""
         target = self.path / f"step-{snapshot.state.steps}"
         with staged_folder(target, force=False) as folder:
-            save_model(model, folder)
+            add_files(folder)
+            if not (folder / WEIGHTS_FILE).exists():
+                write_weights(snapshot.weights, folder / WEIGHTS_FILE)
             write_weights(snapshot.optimizer, folder / _OPTIMIZER_FILE)
             write_json(folder / _STATE_FILE, asdict(snapshot.state))
-        self._remove_checkpoints(keep=target)
+        self.remove_checkpoints(keep=target)
 
     def load(self) -> Snapshot | None:
         if not (folder := self.checkpoint()):
@@ -101,7 +105,7 @@ class RunFolder:
         state = parse_settings(RunState, read_json(folder / _STATE_FILE), str(folder / _STATE_FILE))
         return Snapshot(state, read_weights(folder / WEIGHTS_FILE), read_weights(folder / _OPTIMIZER_FILE))
 
-    def _remove_checkpoints(self, keep: Path | None = None) -> None:
+    def remove_checkpoints(self, keep: Path | None = None) -> None:
         for folder in self.path.glob("step-*"):
             if folder != keep:
                 shutil.rmtree(folder)
