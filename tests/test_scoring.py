@@ -11,7 +11,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from bioseqlm.downstream.blending import Blender
-from bioseqlm.downstream.members.linear import PENALTIES, linear_heads
+from bioseqlm.downstream.members.linear import linear_heads
 from bioseqlm.downstream.metrics import Scorer, interval
 from bioseqlm.downstream.scales import Scale
 from bioseqlm.downstream.tasks import Labelled, Task
@@ -106,7 +106,7 @@ def test_linear_heads_match_scikit_learn(task):
     rows = (rng.normal(size=(400, 12)) @ rng.normal(size=(12, 12)) + 5).astype(np.float32)
     signal = (rows - 5) @ rng.normal(size=(12, 3)) / 8
     targets = (signal + rng.gumbel(size=(400, 3))).argmax(1) if task.classes else signal[:, 0]
-    heads = dict(zip(PENALTIES, linear_heads(task, rows.copy(), targets[:, None]), strict=True))
+    heads = dict(linear_heads(task, rows.copy(), targets[:, None]))
     for penalty in (100, 1):
         head = heads[penalty]
         scaled, ours = (rows - head.center.numpy()) / head.spread.numpy(), head.outputs([rows])[:, 0]

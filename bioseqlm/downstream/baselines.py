@@ -15,15 +15,17 @@ def suits_one_hot(bench: Workbench) -> bool:
     return 0 < len(bench.sites) * len(bench.train.corpus.tokenizer.standard_ids) <= _MOST_ONE_HOT_INPUTS
 
 
-def kmers(bench: Workbench, _: float) -> Fitted:
-    return fit_linear(bench, Examples.for_linear(Kmers(bench.task.per_residue), bench), with_curve=True)
+def kmers(bench: Workbench, seconds: float) -> Fitted:
+    return fit_linear(
+        bench, Examples.for_linear(Kmers(bench.task.per_residue), bench), seconds, with_curve=True
+    )
 
 
-def one_hot(bench: Workbench, _: float) -> Fitted:
-    return fit_linear(bench, Examples.for_linear(OneHot(bench.sites), bench))
+def one_hot(bench: Workbench, seconds: float) -> Fitted:
+    return fit_linear(bench, Examples.for_linear(OneHot(bench.sites), bench), seconds)
 
 
-def homologue(bench: Workbench, _: float) -> Fitted:
+def homologue(bench: Workbench, seconds: float) -> Fitted:
     member = Member(Homologue(bench.training), None)
     return Fitted(member, member.outputs(bench.valid.corpus), {})
 
@@ -34,7 +36,9 @@ def one_hot_mlp(bench: Workbench, seconds: float) -> Fitted:
 
 def word2vec(bench: Workbench, seconds: float) -> Fitted:
     vectors = train_vectors(bench.train.corpus, seconds / 2, bench.seed)
-    return fit_linear(bench, Examples.for_linear(WordVectors(bench.task.per_residue, vectors), bench))
+    return fit_linear(
+        bench, Examples.for_linear(WordVectors(bench.task.per_residue, vectors), bench), seconds / 2
+    )
 
 
 def cnn(bench: Workbench, seconds: float) -> Fitted:

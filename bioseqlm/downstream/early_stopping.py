@@ -23,7 +23,7 @@ from bioseqlm.training.state import RunState, Snapshot
 MOST_VALIDATIONS = 10  # spread evenly over the run
 
 _PATIENCE = 3  # validations in a row that are clearly worse than the best
-_CLEARLY_WORSE = 1.05
+_CLEARLY_WORSE = 1.03
 _BEST_FILE = "best.safetensors"
 _CURVE_FILE = "curve.json"
 _OUTPUTS = "validation outputs"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from bioseqlm import options
+from bioseqlm.downstream.budget import LEAST_SHARE, Limits
 from bioseqlm.downstream.dataset import LabelOptions, read_dataset
 from bioseqlm.downstream.pairs import PairOptions, read_pairs
 from bioseqlm.downstream.property_training import PropertyTraining
-from bioseqlm.downstream.search import Limits
 from bioseqlm.downstream.splits import SplitOptions
 from bioseqlm.downstream.translation import train_translator
 from bioseqlm.downstream.tuning import default_training
@@ -23,8 +23,6 @@ from bioseqlm.outputs import staged_folder, write_json
 from bioseqlm.sequences.reading import ReadingOptions, open_table
 from bioseqlm.settings import parse_settings
 from bioseqlm.training.run_folder import RunFolder
-
-_LEAST_SHARE = 1 / 3  # of the time, for a translator, however long its table took to split
 
 
 def finetune(
@@ -113,7 +111,7 @@ def finetune(
         pairs = read_pairs(
             rows, model.tokenizer, reading, PairOptions(target_column, target_alphabet), splitting
         )
-        minutes = max(max_minutes - (time.monotonic() - started) / 60, _LEAST_SHARE * max_minutes)
+        minutes = max(max_minutes - (time.monotonic() - started) / 60, LEAST_SHARE * max_minutes)
         config = limits.applied_to(default_training(model, pairs.train.targets), minutes)
         translator, results = train_translator(model, pairs, config, runtime, seed)
         save_model(translator, staged)

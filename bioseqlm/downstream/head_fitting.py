@@ -1,5 +1,6 @@
 """Fits a head to fixed features, be they letters, counts or a frozen model's states."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from bioseqlm.downstream.designs import Design
 from bioseqlm.downstream.early_stopping import MOST_VALIDATIONS, EarlyStopping
 from bioseqlm.downstream.loss import Loss
 from bioseqlm.downstream.members.heads import Head, packed_rows
-from bioseqlm.downstream.members.linear import best_linear_head
+from bioseqlm.downstream.members.linear import linear_heads
 from bioseqlm.downstream.members.member import Features, Member, Rows
 from bioseqlm.downstream.tasks import Labelled, Task
 from bioseqlm.downstream.workbench import Fitted, Workbench
@@ -24,6 +25,8 @@ from bioseqlm.training.objectives import Example, random_crops
 MOST_VALUES = 2**27  # of features held in memory: 512 MB
 MOST_LINEAR_RESIDUES = 130_000  # more hardly change a linear head
 _SMALLER_SAMPLES = (16, 4)  # for a linear head's learning curve, as divisors of the rows
+_LEAST_LINEAR_SECONDS = 15
+_ENOUGH_RESIDUES = 500_000
 _CROP = 512  # residues of one example, where each has its own target
 
 
@@ -54,7 +57,8 @@ class Examples(NamedTuple):
         return cls(features, train, features(train.corpus), valid_rows)
 
 
-def fit_linear(bench: Workbench, examples: Examples, with_curve: bool = False) -> Fitted:
+def fit_linear(bench: Workbench, examples: Examples, seconds: float, with_curve: bool = False) -> Fitted:
+    """Only many rows with many targets make it slow enough for `seconds` to matter."""
     train, width = examples.train, examples.valid_rows[0].shape[1]
     most = min(MOST_VALUES // width, MOST_LINEAR_RESIDUES if train.per_residue else len(train))
     known = np.flatnonzero(train.is_known)[:most]
@@ -62,20 +66,25 @@ def fit_linear(bench: Workbench, examples: Examples, with_curve: bool = False) -
     def fit(rows: np.ndarray) -> Fitted:
         count = int(np.searchsorted(train.row_offsets, rows[-1], "right"))
         x = np.concatenate(examples.train_rows[:count])[rows].astype(np.float32, copy=False)
-        head, penalty = best_linear_head(
-            bench.task, x, train.targets[rows], lambda head: bench.loss(head.outputs(examples.valid_rows))
-        )
-        details = {"penalty": penalty, "training_share": len(rows) / bench.train.is_known.sum()}
-        return Fitted(Member(examples.features, head), head.outputs(examples.valid_rows), details)
+        deadline = time.monotonic() + max(seconds, _LEAST_LINEAR_SECONDS) * len(rows) / len(known)
+        heads = linear_heads(bench.task, x, train.targets[rows], deadline)
+        best, best_loss, worse = None, math.inf, 0
+        for penalty, head in heads:
+            outputs = head.outputs(examples.valid_rows)
+            if (loss := bench.loss(outputs)) < best_loss:
+                details = {"penalty": penalty, "training_share": len(rows) / int(bench.train.is_known.sum())}
+                best, best_loss, worse = Fitted(Member(examples.features, head), outputs, details), loss, 0
+            elif (worse := worse + 1) == 2:
+                break
+        assert best is not None
+        return best
 
     fitted = fit(known)
     if with_curve:
-        smaller = [
-            fit(known[: len(known) // divisor]) for divisor in _SMALLER_SAMPLES if len(known) > 8 * divisor
-        ]
+        sizes = [len(known) // divisor for divisor in _SMALLER_SAMPLES if len(known) > 8 * divisor]
         fitted.details["by_training_share"] = [
             {"share": one.details["training_share"], "validation": bench.score(one.outputs)}
-            for one in (*smaller, fitted)
+            for one in (*(fit(known[:size]) for size in sizes), fitted)
         ]
     return fitted
 
@@ -87,12 +96,14 @@ def fit_network(bench: Workbench, examples: Examples, design: Design, seconds: f
     head.standardise(np.concatenate(rows[: np.searchsorted(offsets, MOST_VALUES // 8 // inputs) + 1]))
     # Enough targets for a steady gradient, and enough steps in a pass over a small table.
     wanted = 2048 if train.per_residue else np.clip(32 * offsets[-1] // len(train), 64, 4096)
+    # A pass over residues has many steps, so few passes do.
+    enough = max(4, _ENOUGH_RESIDUES // train.residues)
     config = TrainingConfig(
         batch_tokens=int(max(1, min(wanted, offsets[-1] // 8))),
         learning_rate=design.learning_rate,
         optimizer=design.optimizer,
         weight_decay=0.1,
-        max_epochs=design.epochs,
+        max_epochs=min(design.epochs, enough) if train.per_residue else design.epochs,
         max_minutes=seconds / 60,
     )
     started = time.monotonic()

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _DESIGNS = {"sites": MLP, "mlp": STATES_MLP, "attention": ATTENTION, "convolution": CONVOLUTION}
 _MOST_SITE_INPUTS = 4096
+_ROWS_TO_CHOOSE = {False: 3000, True: 50_000}  # a layer and a pooling: sequences, or residues
 # Whose states are kept one by one. Each part of them holds a file open.
 _MOST_RESIDUES = 128 * RESIDUES_AT_ONCE
 _MOST_RESIDUE_BYTES = 2**32
@@ -63,11 +64,12 @@ class Probes:
         for_sequences = ["sites"] * bool(self._by_site) + ["attention"] * bool(self._pooled)
         return ["mlp", *for_sequences, "convolution"]
 
-    def embed(self, seconds: float, residues_per_second: float) -> None:
-        """As much of the training set as time and space allow. What is cached takes no time."""
+    def embed(self, seconds: float, residues_per_second: float, share: float = 1.0) -> None:
+        """Up to that `share` of the training set, as time and space allow. What is cached takes no time."""
         deadline, width = time.monotonic() + seconds, self.source.model.config.width
         most_residues = min(_MOST_RESIDUES, _MOST_RESIDUE_BYTES // (2 * width))
-        train = self._train.head(rows=most_residues if self._train.per_residue else self._most_sequences)
+        most_rows = most_residues if self._train.per_residue else self._most_sequences
+        train = self._train.head(share * self._train.residues, most_rows)
         if (affordable := seconds * residues_per_second) < RESIDUES_AT_ONCE:
             train = train.head(affordable)
         count = residues = 0
@@ -97,7 +99,7 @@ class Probes:
             features = self._choose_layer(self._train)
         examples = self._examples(features, self._train)
         if head == "linear":
-            fitted = fit_linear(self._bench, examples, with_curve=True)
+            fitted = fit_linear(self._bench, examples, seconds, with_curve=True)
         else:
             fitted = fit_network(self._bench, examples, _DESIGNS[head], seconds)
         pooling = "sites" if features.sites else features.pooling
@@ -123,12 +125,16 @@ class Probes:
         return self._by_residue[0]
 
     def _best_of(self, candidates: Iterable[States], train: Labelled) -> States:
-        """By a linear head."""
-        bench = self._bench
-        return min(candidates, key=lambda x: bench.loss(fit_linear(bench, self._examples(x, train)).outputs))
+        """By a linear head on a sample."""
+        bench, sample = self._bench, train.head(rows=_ROWS_TO_CHOOSE[train.per_residue])
+
+        def loss(features: States) -> float:
+            return bench.loss(fit_linear(bench, self._examples(features, sample), seconds=0).outputs)
+
+        return min(candidates, key=loss)
 
     def _examples(self, features: States, train: Labelled) -> Examples:
-        rows = self._train_rows[features]
+        rows = self._train_rows[features][: len(train)]
         return Examples(features, train.first(len(rows)), rows, self._valid_rows[features])
 
     @staticmethod

@@ -12,6 +12,7 @@ import numpy as np
 
 from bioseqlm.downstream import predictor as stored
 from bioseqlm.downstream.assessment import Assessment
+from bioseqlm.downstream.budget import Budget, Limits, embedding_rate
 from bioseqlm.downstream.dataset import Dataset
 from bioseqlm.downstream.journal import Journal
 from bioseqlm.downstream.members.array_cache import ArrayCache
@@ -20,7 +21,7 @@ from bioseqlm.downstream.members.homologue import TrainingSet
 from bioseqlm.downstream.metrics import main_metric
 from bioseqlm.downstream.predictor import Predictor
 from bioseqlm.downstream.probing import frozen_embeddings
-from bioseqlm.downstream.search import Limits, Search, embedding_rate, is_method
+from bioseqlm.downstream.search import Search, is_method
 from bioseqlm.downstream.verdict import verdict
 from bioseqlm.downstream.views import Views
 from bioseqlm.downstream.workbench import Workbench
@@ -67,10 +68,9 @@ class PropertyTraining:
             most_rows = _MOST_VALIDATION_ROWS if task.per_residue else _MOST_VALIDATION_SEQUENCES
             validation = dataset.valid.head(journal.validation_residues, most_rows)
             bench = Workbench(files.training, validation, self.runtime, self.seed, self.folder)
-            search = Search(
-                bench, base, journal, self.limits, rate, len(Views(scored.corpus, task).corpus.tokens)
-            )
-            search.run(self.method, self.baselines)
+            scored_residues = len(Views(scored.corpus, task).corpus.tokens)
+            budget = Budget(60 * self.limits.max_minutes, bench, journal, rate, scored_residues)
+            Search(base, budget, self.limits).run(self.method, self.baselines)
 
             predictor = self._choose(bench, journal, files)
             assessment = Assessment(bench, journal.fitted, predictor, scored)

@@ -3,64 +3,42 @@
 import logging
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from pydantic import PositiveFloat, PositiveInt
-
 from bioseqlm.downstream import baselines
+from bioseqlm.downstream.budget import LEAST_SHARE, Budget, Limits
 from bioseqlm.downstream.head_fitting import affordable_validations
-from bioseqlm.downstream.journal import Journal
-from bioseqlm.downstream.members.states import Embeddings, States
+from bioseqlm.downstream.members.states import Embeddings
 from bioseqlm.downstream.metrics import main_metric
 from bioseqlm.downstream.probing import Probes, frozen_embeddings
 from bioseqlm.downstream.tuning import default_training, tune
-from bioseqlm.downstream.workbench import Fitted, Workbench
+from bioseqlm.downstream.workbench import Fitted
 from bioseqlm.errors import Diverged
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.options import Method
+from bioseqlm.reports.names import METRIC_NAMES
 from bioseqlm.sequences import homology
-from bioseqlm.sequences.corpus import Corpus
-from bioseqlm.settings import STRICT
-from bioseqlm.training.config import TrainingConfig
 
 log = logging.getLogger(__name__)
 
-_TRAINING_COST = 3.5  # of a training pass, in embedding passes
-_LEAST_SHARE = 1 / 3  # of the time, to share out however long the rest takes
 _LEAST_SECONDS = 1.5  # for a step that may be left out
-_REPORT_SECONDS = 5
-_LARGEST_FULLY_TUNED = 10**8  # weights; past that, `auto` tries LoRA first
+_LARGEST_FULLY_TUNED = 5e6  # weights; past that, LoRA does as well, and `auto` tries it first
 _MOST_TUNING_SHARE = 0.5  # of the time, for one pass; or `auto` leaves it all to the probes
-_TIMED_RESIDUES = 4096
+_CHEAP_SHARE = 0.1  # of the time, for each cheap baseline
 _NO_TIME = "for lack of time"
 
 # How the time that is left is shared out. Most steps end sooner, and pass on the rest.
-_CLAIMS = {"one-hot-mlp": 5, "cnn": 10, "word2vec": 3, "rnn": 5}
-_HEAD_CLAIMS = {"mlp": 5, "sites": 8, "attention": 5, "convolution": 18}
-_EMBEDDING_CLAIM = 75
+_BASELINE_CLAIMS = {"one-hot-mlp": 5, "cnn": 10, "word2vec": 3, "rnn": 5}
+_HEAD_CLAIMS = {"linear": 75, "mlp": 5, "sites": 8, "attention": 5, "convolution": 18}  # the first embeds
 _TUNING_CLAIM = 90
-
-
-@dataclass(frozen=True)
-class Limits:
-    __pydantic_config__ = STRICT
-
-    max_minutes: PositiveFloat
-    max_epochs: PositiveInt
-    learning_rate: PositiveFloat | None
-
-    def applied_to(self, config: TrainingConfig, minutes: float) -> TrainingConfig:
-        rate = self.learning_rate or config.learning_rate
-        return replace(config, learning_rate=rate, max_minutes=minutes, max_epochs=self.max_epochs)
 
 
 class _Step(NamedTuple):
     name: str
     fit: Callable[[float], Fitted]  # within so many seconds
     claim: float = 0.0
-    least_seconds: float = 0.0  # with less, it is left out
+    least_seconds: float = 0.0  # with less, it is left out; with 0, it never is
 
 
 def is_method(name: str) -> bool:
@@ -68,74 +46,36 @@ def is_method(name: str) -> bool:
     return name.startswith("probe-") or name in ("lora", "full")
 
 
-def embedding_rate(source: Embeddings, corpus: Corpus) -> float:
-    """Residues per second."""
-    source.compute(corpus.head(64))  # the first call also prepares the weights
-    sample, started = corpus.head(_TIMED_RESIDUES), time.monotonic()
-    source.compute(sample)
-    return len(sample.tokens) / (time.monotonic() - started)
-
-
 class Search:
-    """Of the test set it knows only the size, so as to leave time for scoring it."""
-
-    def __init__(
-        self,
-        bench: Workbench,
-        base: Embeddings,
-        journal: Journal,
-        limits: Limits,
-        residues_per_second: float,
-        scored_residues: int,
-    ) -> None:
-        self._bench, self._journal, self._limits = bench, journal, limits
-        self._model, self._probes, self._fitted = base.model, Probes(bench, base), journal.fitted
-        self._rate, self._scored_residues = residues_per_second, scored_residues
+    def __init__(self, base: Embeddings, budget: Budget, limits: Limits) -> None:
+        self._model, self._budget, self._limits = base.model, budget, limits
+        self._bench, self._journal = budget.bench, budget.journal
+        self._probes = Probes(self._bench, base)
 
     def run(self, method: Method, wanted: Collection[str]) -> None:
         """`wanted` are the choices of --baselines."""
-        self._run_cheap_baselines()
-        is_probing = method in ("auto", "probe")
-        is_large = self._model.parameter_count() > _LARGEST_FULLY_TUNED
-        tunings = {"auto": ["lora", "full"] if is_large else ["full", "lora"], "probe": []}.get(
-            method, [method]
-        )
-        # Settled before the probes take their time, which depends on it.
-        is_open = method == "auto" and "probe-linear" not in self._fitted
-        if is_open and self._least_for_tuning() > _MOST_TUNING_SHARE * self._left(passes=1):
-            log.info("No time to fine-tune: that takes %.1f minutes or more.", self._least_for_tuning() / 60)
-            for name in tunings:
-                self._journal.leave_out(name, _NO_TIME)
-        tunings = [name for name in tunings if name not in self._journal.left_out]
-
-        steps = self._learned_baselines(wanted)
-        if is_probing:
-            probe = partial(self._probe, self._probes)
-            heads = [
-                _Step(f"probe-{head}", partial(probe, head), _HEAD_CLAIMS[head], _LEAST_SECONDS)
-                for head in self._probes.heads
-            ]
-            steps = [_Step("probe-linear", partial(probe, "linear"), _EMBEDDING_CLAIM), *steps, *heads]
-        if tunings:
-            steps.append(self._tuning_step(tunings[0], may_be_left_out=method == "auto"))
-        # The control repeats the best method, and may take as long.
-        has_control = not {"auto", "all", "untrained"}.isdisjoint(wanted)
-        is_asked = not {"all", "untrained"}.isdisjoint(wanted)
-        spare_claim = max(step.claim for step in steps) if is_asked else 0
+        for step in self._cheap_baselines():
+            self._run(step, _CHEAP_SHARE)
+        tunings = self._tunings(method)
+        probes = self._probe_steps() if method in ("auto", "probe") else []
+        steps = [*probes[:1], *self._learned_baselines(wanted), *probes[1:], *tunings[:1]]
+        # The control repeats a method, and may take as long.
+        asks_control = "all" in wanted or "untrained" in wanted
+        control_claim = max(step.claim for step in steps) if asks_control else 0
         for index, step in enumerate(steps):
-            self._run(step, step.claim / (sum(later.claim for later in steps[index:]) + spare_claim))
-        if has_control:
-            self._run(self._control_step(is_asked), 1.0)
-        for name in tunings[1:]:
-            self._run(self._tuning_step(name, may_be_left_out=True), 1.0)
+            self._run(step, step.claim / (sum(later.claim for later in steps[index:]) + control_claim))
+        if asks_control or "auto" in wanted:
+            self._run(self._control(asks_control), 1.0)
+        for step in tunings[1:]:
+            self._run(step, 1.0)
 
-    def _run_cheap_baselines(self) -> None:
-        bench = self._bench
-        self._run(_Step("k-mers", partial(baselines.kmers, bench)))
-        if baselines.suits_one_hot(bench):
-            self._run(_Step("one-hot", partial(baselines.one_hot, bench)))
-        if bench.train.residues <= homology.MOST_RESIDUES:
-            self._run(_Step("homologue", partial(baselines.homologue, bench)))
+    def _cheap_baselines(self) -> list[_Step]:
+        fits = {"k-mers": baselines.kmers}
+        if baselines.suits_one_hot(self._bench):
+            fits["one-hot"] = baselines.one_hot
+        if self._bench.train.residues <= homology.MOST_RESIDUES:
+            fits["homologue"] = baselines.homologue
+        return [_Step(name, partial(fit, self._bench)) for name, fit in fits.items()]
 
     def _learned_baselines(self, wanted: Collection[str]) -> list[_Step]:
         fits = {"word2vec": baselines.word2vec, "rnn": baselines.rnn, "cnn": baselines.cnn}
@@ -143,77 +83,94 @@ class Search:
             fits = {"one-hot-mlp": baselines.one_hot_mlp} | fits
         asked = set(fits) if "all" in wanted else set(wanted)
         return [
-            _Step(name, partial(fit, self._bench), _CLAIMS[name], 0 if name in asked else _LEAST_SECONDS)
+            _Step(
+                name, partial(fit, self._bench), _BASELINE_CLAIMS[name], _LEAST_SECONDS * (name not in asked)
+            )
             for name, fit in fits.items()
             if name in asked or "auto" in wanted
         ]
 
-    def _probe(self, probes: Probes, head: str, seconds: float) -> Fitted:
-        started = time.monotonic()
-        if not probes.is_embedded:
-            # After a restart, the cache gives back in moments what the linear probe had time for.
-            probes.embed(seconds if head == "linear" else seconds / 2, self._rate)
-        return probes.fit(head, max(seconds - (time.monotonic() - started), seconds / 4))
+    def _probe_steps(self) -> list[_Step]:
+        def fit(head: str, seconds: float) -> Fitted:
+            started = time.monotonic()
+            # Later heads embed only after a restart, and then the cache has what the first had time for.
+            if not self._probes.is_embedded:
+                self._probes.embed(
+                    seconds * (0.9 if head == "linear" else 0.5), self._budget.residues_per_second
+                )
+            return self._probes.fit(head, max(seconds - (time.monotonic() - started), seconds / 10))
 
-    def _tuning_step(self, name: str, may_be_left_out: bool) -> _Step:
-        least = self._least_for_tuning() if may_be_left_out else 0
-        return _Step(name, partial(self._tune, self._model, name), _TUNING_CLAIM, least)
+        return [
+            _Step(
+                f"probe-{head}", partial(fit, head), _HEAD_CLAIMS[head], _LEAST_SECONDS * (head != "linear")
+            )
+            for head in ("linear", *self._probes.heads)
+        ]
 
-    def _least_for_tuning(self) -> float:
-        """One pass of training, one of validation and one over the test set."""
-        residues = _TRAINING_COST * self._bench.train.residues + self._bench.valid.residues
-        return (residues + self._scored_residues) / self._rate
+    def _tunings(self, method: Method) -> list[_Step]:
+        """The second gets only the time that is left over."""
+        if method != "auto":
+            return [] if method == "probe" else [_Step(method, partial(self._tune, method), _TUNING_CLAIM)]
+        is_large = self._model.parameter_count() > _LARGEST_FULLY_TUNED
+        names, least = ["lora", "full"] if is_large else ["full", "lora"], self._budget.tuning_once()
+        # Settled before the probes take their time, which depends on it.
+        if "probe-linear" not in self._journal.fitted and least > _MOST_TUNING_SHARE * self._budget.left():
+            log.info("No time to fine-tune: one pass and its scoring take about %.1f minutes.", least / 60)
+            for name in names:
+                self._journal.leave_out(name, _NO_TIME)
+        names = [name for name in names if name not in self._journal.left_out]
+        return [_Step(name, partial(self._tune, name), _TUNING_CLAIM, least) for name in names]
 
-    def _tune(self, model: LanguageModel, method: str, seconds: float) -> Fitted:
-        validation = self._bench.valid.residues / self._rate
-        # The time includes the new model's pass over the test set, unless that is set aside already.
-        test = self._scored_residues / self._rate if self._model_passes() else 0
-        seconds = max(seconds - test - validation, seconds * _LEAST_SHARE)
+    def _tune(self, method: str, seconds: float, model: LanguageModel | None = None) -> Fitted:
+        model, validating = model or self._model, self._budget.validating()
+        seconds = max(seconds - self._budget.scoring_another_model() - validating, seconds * LEAST_SHARE)
         config = default_training(model, self._bench.train.corpus, lora=method == "lora")
         config = self._limits.applied_to(config, seconds / 60)
-        return tune(self._bench, model, method == "lora", config, affordable_validations(seconds, validation))
+        return tune(self._bench, model, method == "lora", config, affordable_validations(seconds, validating))
 
-    def _control_step(self, is_asked: bool) -> _Step:
-        best = min(
-            filter(is_method, self._fitted), key=lambda name: self._bench.loss(self._fitted[name].outputs)
-        )
-        needed = self._fitted[best].details["seconds"]
-        if best.startswith("probe-"):
-            # Its own time leaves out the embedding, or had it from the cache.
-            read = self._fitted[best].details["training_share"] * self._bench.train.residues
-            needed = needed * (best != "probe-linear") + (read + self._bench.valid.residues) / self._rate
+    def _control(self, is_asked: bool) -> _Step:
+        """The best method that there is time to repeat, on the same network with random weights."""
+        fitted, budget = self._journal.fitted, self._budget
+
+        def cost(name: str) -> float:
+            seconds, details = budget.scoring_another_model(), fitted[name].details
+            if name.startswith("probe-"):  # its own time lacks the embedding, or had it from the cache
+                seconds += budget.embedding(details["training_share"] * self._bench.train.residues)
+                seconds += budget.validating()
+            return seconds + details["seconds"] * (name != "probe-linear")
+
+        ranked = sorted(filter(is_method, fitted), key=lambda name: self._bench.loss(fitted[name].outputs))
+        repeated = next((name for name in ranked if is_asked or cost(name) < budget.left()), ranked[0])
 
         def fit(seconds: float) -> Fitted:
             model = LanguageModel.new(self._model.config, self._model.tokenizer, self._bench.seed)
-            if best.startswith("probe-"):
+            seconds = max(seconds, cost(repeated))
+            if repeated.startswith("probe-"):
                 probes = Probes(self._bench, frozen_embeddings(model, self._bench.runtime, None))
-                probes.embed(max(seconds, needed), self._rate)
-                fitted = probes.fit(best.removeprefix("probe-"), seconds)
+                deadline = time.monotonic() + seconds - budget.scoring_another_model()
+                probes.embed(seconds, budget.residues_per_second, fitted[repeated].details["training_share"])
+                left = max(deadline - time.monotonic(), fitted[repeated].details["seconds"])
+                control = probes.fit(repeated.removeprefix("probe-"), left)
             else:
-                # An adapter cannot do much with random weights, so all of them train.
-                fitted = self._tune(model, "full", max(seconds, needed))
-            return fitted._replace(details={"repeats": best} | fitted.details)
+                # An adapter can do little with random weights, so all of them train.
+                control = self._tune("full", seconds, model)
+            return control._replace(details={"repeats": repeated} | control.details)
 
-        return _Step(
-            "untrained", fit, least_seconds=0 if is_asked else needed + self._scored_residues / self._rate
-        )
+        return _Step("untrained", fit, least_seconds=0 if is_asked else cost(repeated))
 
-    def _run(self, step: _Step, share: float = 1.0) -> None:
-        if step.name in self._fitted or step.name in self._journal.left_out:
+    def _run(self, step: _Step, share: float) -> None:
+        if step.name in self._journal.fitted or step.name in self._journal.left_out:
             return
-        seconds = share * self._left(passes=max(1, self._model_passes()))
-        folder = self._bench.folder
+        seconds, folder = share * self._budget.left(), self._bench.folder
+        if not step.least_seconds:
+            seconds = max(seconds, share * LEAST_SHARE * self._budget.total)
         # A checkpoint is this step's, since all before it are finished or left out.
         if seconds < step.least_seconds and not folder.checkpoint():
             self._journal.leave_out(step.name, _NO_TIME)
             return
-        seconds = max(
-            seconds, share * _LEAST_SHARE * 60 * self._limits.max_minutes * (not step.least_seconds)
-        )
         started = time.monotonic()
         try:
-            fitted = step.fit(max(seconds, 1e-3))
-            score = self._bench.score(fitted.outputs)
+            fitted = step.fit(max(seconds, step.least_seconds))
         except Diverged as error:
             if not step.least_seconds:
                 raise
@@ -222,30 +179,8 @@ class Search:
             self._journal.leave_out(step.name, "since training diverged")
             return
         fitted.details["seconds"] = time.monotonic() - started
-        fitted.details["scoring_seconds"] = self._scoring_seconds(step.name, fitted)
-        metric = main_metric(self._bench.task)
-        log.info("%s: validation %s %.3f, in %.0f s.", step.name, metric, score, fitted.details["seconds"])
+        fitted.details["scoring_seconds"] = self._budget.scoring(fitted)
         folder.remove_checkpoints()
         self._journal.add(step.name, fitted)
-
-    def _left(self, passes: int) -> float:
-        """After setting aside the time to score the members so far, with so many passes of a model."""
-        scoring = sum(fitted.details["scoring_seconds"] for fitted in self._fitted.values())
-        scoring += passes * self._scored_residues / self._rate
-        budget = 60 * self._limits.max_minutes
-        return budget - self._journal.seconds - scoring - min(_REPORT_SECONDS, budget / 10)
-
-    def _model_passes(self) -> int:
-        features = (fitted.member.features for fitted in self._fitted.values())
-        return len({states.source for states in features if isinstance(states, States)})
-
-    def _scoring_seconds(self, name: str, fitted: Fitted) -> float:
-        """For the test set, beside any pass of a model."""
-        valid = self._bench.valid
-        if isinstance(fitted.member.features, States):
-            return 0.0
-        if name == "homologue":  # it remembers these sequences
-            return fitted.details["seconds"] * self._scored_residues / valid.residues
-        sample, started = valid.corpus.head(8 * _TIMED_RESIDUES), time.monotonic()
-        fitted.member.outputs(sample)
-        return (time.monotonic() - started) * self._scored_residues / len(sample.tokens)
+        metric, score = METRIC_NAMES[main_metric(self._bench.task)], self._bench.score(fitted.outputs)
+        log.info("%s: validation %s %.3f, in %.0f s.", step.name, metric, score, fitted.details["seconds"])

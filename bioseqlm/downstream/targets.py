@@ -24,7 +24,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "positive", "present", "+"), 1.0),
 }
 _NO_LABEL = {"none", "-", "[]"}
-_MOST_LABELS = 2000
+_MOST_LABELS = 1000
 _MOST_LABEL_VALUES = 2**27  # rows times labels: 1 GB
 
 

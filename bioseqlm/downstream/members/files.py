@@ -90,7 +90,7 @@ class MemberFiles:
         if (kind := _KINDS.get(stored.kind)) is None:
             raise BioseqlmError(f"{path} is damaged: it names the kind {stored.kind!r}. Copy it again.")
         plain = make_dataclass("Settings", [(x.name, x.type) for x in fields(kind) if x.name != "source"])
-        settings = vars(parse_settings(plain, stored.features, str(path)))
+        settings = dict(vars(parse_settings(plain, stored.features, str(path))))
         if kind not in (OneHot, Kmers):
             settings["source"] = self._source(kind, settings.get("layer", 0), stored, folder)
         features = kind(**settings)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -13,25 +14,15 @@ from bioseqlm.downstream.members.heads import Head, HeadConfig
 from bioseqlm.downstream.tasks import Task
 
 # Each is fitted from the solution of the one before, so the strongest comes first.
-PENALTIES = (1e4, 1e3, 1e2, 1e1, 1.0, 0.1, 0.01)
+_PENALTIES = (1e4, 1e3, 1e2, 1e1, 1.0, 0.1, 0.01)
 _WIDEST_ROTATED = 2600
+_FEWEST_STEPS = 8
 
 
-def best_linear_head(
-    task: Task, rows: np.ndarray, targets: np.ndarray, judge: Callable[[Head], float]
-) -> tuple[Head, float]:
-    """The head that `judge` gives the least loss, and its penalty."""
-    fits: list[tuple[float, float, Head]] = []
-    for penalty, head in zip(PENALTIES, linear_heads(task, rows, targets), strict=True):
-        fits.append((judge(head), -penalty, head))
-        if min(fits) not in fits[-2:]:
-            break
-    _, negative_penalty, head = min(fits)
-    return head, -negative_penalty
-
-
-def linear_heads(task: Task, rows: np.ndarray, targets: np.ndarray) -> Iterator[Head]:
-    """One for each penalty. `rows` [n, width] in fp32 are overwritten."""
+def linear_heads(
+    task: Task, rows: np.ndarray, targets: np.ndarray, deadline: float = math.inf
+) -> Iterator[tuple[float, Head]]:
+    """Each penalty with its head, until the clock passes `deadline`. `rows` [n, width] are overwritten."""
     blank = Head.new(HeadConfig(), rows.shape[1], np.zeros(task.shape), seed=0)
     blank.standardise(rows)
     x = torch.from_numpy(rows).sub_(blank.center).div_(blank.spread)
@@ -44,18 +35,20 @@ def linear_heads(task: Task, rows: np.ndarray, targets: np.ndarray) -> Iterator[
     loss, learned = Loss(task), torch.from_numpy(task.learned(targets))
     weight, bias = torch.zeros(math.prod(task.shape), x.shape[1]), torch.zeros(math.prod(task.shape))
 
-    for penalty in PENALTIES:
+    for penalty in _PENALTIES:
 
         def objective(weight: Tensor, bias: Tensor, penalty: float = penalty) -> Tensor:
             outputs = (weight @ x.T).T.add(bias).unflatten(1, task.shape)
             return loss(outputs, learned)[0] + penalty / 2 * weight.square().sum()
 
         steps = (curvature * variances.clamp(min=0) + penalty) ** -0.5, (curvature * len(x)) ** -0.5
-        weight, bias = _minimise(objective, (weight, bias), steps, tolerance=1e-5 * len(x))
+        weight, bias = _minimise(objective, (weight, bias), steps, 1e-5 * learned.numel(), deadline)
         head = copy.deepcopy(blank)
         solution = {"output.weight": weight if axes is None else weight @ axes.T, "output.bias": bias}
         head.load_state_dict(blank.state_dict() | solution)
-        yield head
+        yield penalty, head
+        if time.monotonic() > deadline:
+            return
 
 
 def _minimise(
@@ -63,6 +56,7 @@ def _minimise(
     start: tuple[Tensor, ...],
     steps: tuple[Tensor | float, ...],
     tolerance: float,
+    deadline: float,
 ) -> list[Tensor]:
     moves = [torch.zeros_like(part, requires_grad=True) for part in start]
     optimizer = torch.optim.LBFGS(
@@ -76,6 +70,8 @@ def _minimise(
         optimizer.zero_grad()
         value = objective(*moved())
         value.backward()
+        if time.monotonic() > deadline and optimizer.state[moves[0]].get("n_iter", 0) > _FEWEST_STEPS:
+            optimizer.zero_grad()  # which L-BFGS takes for the end
         return value.detach()
 
     optimizer.step(evaluate)
