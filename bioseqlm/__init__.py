@@ -10,10 +10,16 @@ from bioseqlm.errors import BioseqlmError
 from bioseqlm.version import __version__
 
 if TYPE_CHECKING:
+    from bioseqlm.analysis.attention import attention
+    from bioseqlm.analysis.contacts import contacts, contacts_file
+    from bioseqlm.analysis.projection import project
+    from bioseqlm.analysis.scoring import score
     from bioseqlm.downstream.embedder import Embedder
     from bioseqlm.downstream.finetuning import finetune
     from bioseqlm.downstream.prediction import predict, predict_file
     from bioseqlm.downstream.splitting import split
+    from bioseqlm.exchange.esm_extract import esm_extract
+    from bioseqlm.exchange.exporting import export
     from bioseqlm.inference.embedding import embed, embed_file
     from bioseqlm.inference.embedding_file import open_embeddings
     from bioseqlm.inference.evaluation import evaluate
@@ -25,9 +31,14 @@ __all__ = [
     "BioseqlmError",
     "Embedder",
     "__version__",
+    "attention",
+    "contacts",
+    "contacts_file",
     "embed",
     "embed_file",
+    "esm_extract",
     "evaluate",
+    "export",
     "finetune",
     "generate",
     "load",
@@ -35,15 +46,22 @@ __all__ = [
     "predict",
     "predict_file",
     "pretrain",
+    "project",
+    "score",
     "split",
 ]
 
 # Imported on first use, so that `--help` and `open_embeddings` never wait for torch.
 _HOMES = {
     "Embedder": "downstream.embedder",
+    "attention": "analysis.attention",
+    "contacts": "analysis.contacts",
+    "contacts_file": "analysis.contacts",
     "embed": "inference.embedding",
     "embed_file": "inference.embedding",
+    "esm_extract": "exchange.esm_extract",
     "evaluate": "inference.evaluation",
+    "export": "exchange.exporting",
     "finetune": "downstream.finetuning",
     "generate": "inference.generation",
     "load": "models.loading",
@@ -51,6 +69,8 @@ _HOMES = {
     "predict": "downstream.prediction",
     "predict_file": "downstream.prediction",
     "pretrain": "training.pretraining",
+    "project": "analysis.projection",
+    "score": "analysis.scoring",
     "split": "downstream.splitting",
 }
 

@@ -18,6 +18,10 @@ TaskName = Literal[
     "residue-multi-label",
     "residue-regression",
 ]
+ScoringMethod = Literal["auto", "masked-marginals", "wildtype-marginals", "pseudo-likelihood", "likelihood"]
+AttentionKind = Literal["self", "decoder", "cross"]
+EsmPart = Literal["mean", "per_tok", "bos", "contacts"]
+Projection = Literal["pca", "tsne"]
 ClassWeights = Literal["auto", "none", "balanced"]
 BaselineChoice = Literal["auto", "cheap", "all", "word2vec", "cnn", "rnn", "untrained"]
 
@@ -27,6 +31,10 @@ POOL: Final = "none"
 METHOD: Final = "auto"
 BASELINES: Final = "auto"
 CLASS_WEIGHTS: Final = "auto"
+PROFILE_WEIGHT: Final = 0.5
+PROJECTION: Final = "pca"
+ATTENTION_KIND: Final = "self"
+ESM_TRUNCATION: Final = 1022
 CONFIG: Final = "auto"
 SEED: Final = 0
 MINUTES: Final = 10.0

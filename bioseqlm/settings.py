@@ -32,8 +32,9 @@ def _explain(kind: Any, problem: Mapping[str, Any]) -> str:
         case "unexpected_keyword_argument":
             *sections, name = problem["loc"]
             for section in sections:
-                kind = _field_types(kind)[section]
-            return f"unknown key {key!r}. {did_you_mean(name, _field_types(kind))}"
+                kind = _field_types(kind).get(section)
+            known = _field_types(kind)
+            return f"unknown key {key!r}. {did_you_mean(name, known) if known else 'Remove it.'}"
         case "missing":
             return f"the key {key!r} is missing."
         case "value_error":
@@ -42,7 +43,8 @@ def _explain(kind: Any, problem: Mapping[str, Any]) -> str:
 
 
 def _field_types(kind: Any) -> dict[str, Any]:
-    return {field.name: field.type for field in dataclasses.fields(kind)}
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return {field.name: field.type for field in fields}
 
 
 def read_json(path: Path) -> dict[str, Any]:

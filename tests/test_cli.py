@@ -10,12 +10,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pandas as pd
 import pytest
+import torch
 from support import PROTEIN, names_in, random_sequences, run_python, write_fasta
 
 import bioseqlm
 from bioseqlm.cli.main import main
 
 COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict", "split", "generate"]
+COMMANDS += ["score", "contacts", "attention", "project", "export", "esm-extract"]
 
 
 @pytest.fixture
@@ -66,6 +68,16 @@ def test_the_whole_job(run, tmp_path, monkeypatch):
     assert run("predict", "predictor", "in.fasta", "-o", "out.csv")[0] == 0
     assert pd.read_csv("out.csv")["id"].tolist() == [f"s{index}" for index in range(30)]
 
+    (tmp_path / "wild.fasta").write_text(">wild\nMKTAYIAKQRQI\n")
+    assert run("score", "model", "wild.fasta", "-o", "scores.csv", "--variants", "M1A,K2del")[0] == 0
+    assert pd.read_csv("scores.csv")["mutant"].tolist() == ["M1A", "K2del"]
+    assert run("attention", "model", "wild.fasta", "-o", "heads.png", "--layers", 1, -1, "--heads", 1)[0] == 0
+    assert run("project", "out.h5", "-o", "map.png")[0] == run("export", "out.h5", "-o", "out.npz")[0] == 0
+    flags = ["--include", "mean", "bos", "--repr_layers", 0, -1, "--toks_per_batch", 9, "--nogpu"]
+    assert run("esm-extract", "model", "wild.fasta", "extracted", *flags)[0] == 0
+    assert len(torch.load("extracted/wild.pt")["bos_representations"]) == 2
+    assert {"heads.png", "map.png", "map.csv", "out.npz"} <= set(names_in(tmp_path))
+
 
 @pytest.mark.parametrize(("rate", "harmed"), [(0.01, False), (10, True)])
 def test_continued_training_that_did_not_help_says_so(run, model_folder, tmp_path, rate, harmed):
@@ -80,7 +92,7 @@ def test_continued_training_that_did_not_help_says_so(run, model_folder, tmp_pat
 def test_the_demo(run, tmp_path):
     status, out, _ = run("demo", "-o", tmp_path / "demo", "--max-minutes", 0.1)
     assert status == 0
-    assert all(baseline in out for baseline in ("unigram", "majority", "k-mers", "not pretrained"))
+    assert all(baseline in out for baseline in ("unigram", "majority", "k-mers", "untrained"))
     test = pd.read_csv(tmp_path / "demo" / "inputs" / "genes.csv").query("split == 'test'")
     predictions = pd.read_csv(tmp_path / "demo" / "predictions.csv")
     accuracy = (predictions["prediction"] == list("".join(test["label"]))).mean()

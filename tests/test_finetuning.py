@@ -243,3 +243,9 @@ def test_auto_goes_on_when_training_diverges(tmp_path, monkeypatch):
 def test_the_verdict_admits_too_few_test_rows(tmp_path, rows, words):
     metrics = finetune(make_table("regression")[:rows], tmp_path / "out", method="full", max_epochs=1)
     assert words in metrics["verdict"]
+
+
+def test_the_verdict_admits_intervals_that_the_test_rows_outgrow(tmp_path):
+    table = make_table("regression").assign(split=["train"] * 70 + ["valid"] * 30 + ["test"] * 100)
+    table.loc[100:, "label"] += 20
+    assert "too narrow" in finetune(table, tmp_path / "out", method="full")["verdict"]

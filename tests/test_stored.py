@@ -30,8 +30,29 @@ def test_model_version_1():
 
 
 def test_predictor_version_1():
-    table = bioseqlm.predict(STORED / "predictor-1", SEQUENCES, device="cpu")
-    assert_allclose(table["probability_rich"], [0.670577, 0.687747], atol=1e-4)
+    """It has a member of every kind."""
+    table = bioseqlm.predict(STORED / "predictor-1", SEQUENCES, device="cpu").set_index("id")
+    assert_allclose(table.iloc[0], [43.96938, 41.46938, 46.46938, 0.62463, 0.49963, 0.74963], atol=2e-3)
+    assert_allclose(table["prediction_tm"], [43.96938, 46.76972], atol=2e-3)
+    (contacts,) = bioseqlm.contacts(STORED / "predictor-1/members/full/model", SEQUENCES[1:], device="cpu")
+    assert_allclose(contacts[0], [0.9999442, 0.9998015, 0.9998304], atol=1e-6)
+
+
+def test_predictor_version_1_for_residues():
+    table = bioseqlm.predict(STORED / "residue-predictor-1", SEQUENCES, device="cpu")
+    assert "".join(table["prediction"]) == "hcchcchcchcchcc"
+    assert_allclose(table["probability_h"][-4:], [0.20235, 0.53326, 0.14771, 0.20767], atol=1e-4)
+
+
+def test_a_version_1_search_carries_on(tmp_path, caplog):
+    shutil.copytree(STORED / "search-1", tmp_path / "out" / "unfinished")
+    rows = "".join(f"MK{'A' * n}YIKQR,{n}.5,{'train' if n % 4 else 'valid'}\n" for n in range(12))
+    (table := tmp_path / "in.csv").write_text(f"sequence,label,split\n{rows}")
+    options = {"method": "lora", "baselines": "cheap", "max_epochs": 4, "device": "cpu"}
+    with caplog.at_level("INFO", "bioseqlm"):
+        metrics = bioseqlm.finetune(STORED / "model-1", table, tmp_path / "out", **options)
+    assert "Carrying on after k-mers, homologue" in caplog.text
+    assert metrics["methods"]["lora"]["curve"][-1]["training_loss"] == pytest.approx(0.7945, abs=0.01)
 
 
 def test_config_version_1():

@@ -73,7 +73,7 @@ def test_whole_numbers_keep_their_spelling(tmp_path, name):
 def test_lists_in_parquet_are_labels_per_residue(tmp_path):
     labels = [[0.5, 1.5, 2.0], [0.25, 4.0], [1.0] * 4, [1.0, None, 3.5], [0.0] * 3]
     TABLE.assign(Label=labels).to_parquet(tmp_path / "t.parquet")
-    assert_array_equal(dataset(tmp_path / "t.parquet").valid.targets, [1, np.nan, 3.5])
+    assert_array_equal(dataset(tmp_path / "t.parquet").valid.targets[:, 0], [1, np.nan, 3.5])
 
 
 def test_labelled_fasta_has_masks_other_keys_and_the_older_validation_flag(tmp_path):
@@ -82,9 +82,9 @@ def test_labelled_fasta_has_masks_other_keys_and_the_older_validation_flag(tmp_p
         ">b TARGET=CCH SET=train site=Nucleus\nMEL\n"
         ">c site=Nucleus TARGET=HCCH MASK=1101 SET=train VALIDATION=True\nMPQF\n"
     )
-    assert_array_equal(dataset(tmp_path / "t.fasta").valid.targets, [1, 0, np.nan, 1])
+    assert_array_equal(dataset(tmp_path / "t.fasta").valid.targets[:, 0], [1, 0, np.nan, 1])
     (tmp_path / "t.fasta").write_text((tmp_path / "t.fasta").read_text().replace("MASK=1101", ""))
-    assert dataset(tmp_path / "t.fasta", label_column="site").task.classes == ("Cell membrane", "Nucleus")
+    assert dataset(tmp_path / "t.fasta", label_columns=["site"]).task.classes == ("Cell membrane", "Nucleus")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 import bioseqlm
 from bioseqlm import options
-from bioseqlm.cli import display
+from bioseqlm.cli import analysis_commands, display
 from bioseqlm.cli import parameters as shared
 from bioseqlm.errors import counted
 
@@ -121,7 +121,7 @@ def evaluate(
 
 
 @app.command(
-    cls=shared.CommandWithLayers,
+    cls=shared.CommandWithLists,
     epilog="Example: bioseqlm embed esm2-8m proteins.fasta -o proteins.h5 --pool mean",
 )
 def embed(
@@ -289,3 +289,6 @@ def generate(
 ) -> None:
     """Sample new sequences, fill blanks, or translate, and write a FASTA file."""
     log.info("Saved %s in %s.", counted(len(bioseqlm.generate(**locals())), "sequence"), output)
+
+
+app.add_typer(analysis_commands.app)

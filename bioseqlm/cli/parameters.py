@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 from typer.core import TyperCommand
@@ -11,6 +11,10 @@ from bioseqlm import options
 
 _INPUT = "Reading the input"
 _HARDWARE = "Hardware"
+_LISTS = {
+    **dict.fromkeys(("--layers", "--heads", "--repr_layers"), r"-?\d+"),
+    "--include": "|".join(get_args(options.EsmPart)),
+}
 
 
 def _column(role: str) -> Any:
@@ -67,21 +71,23 @@ LabelColumns = Annotated[
 ]
 SplitColumn = Annotated[str | None, _column("split")]
 TargetColumn = Annotated[str | None, _column("target")]
+VariantColumn = Annotated[str | None, _column("variant")]
 MaskColumn = Annotated[str | None, _column("mask")]
 
 
-class CommandWithLayers(TyperCommand):
-    """Reads `--layers 0 3 -1` and `--layers 0,3,-1`; Typer alone wants the flag before each number."""
+class CommandWithLists(TyperCommand):
+    """Reads `--layers 0 3 -1` and `--layers 0,3,-1`; Typer alone wants the flag before each value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         expanded: list[str] = []
-        listing = False
+        flag = ""
         for argument in args:
-            if listing and re.fullmatch(r"-?\d+(,-?\d+)*,?", argument):
-                if expanded[-1] == "--layers":
+            value = _LISTS.get(flag)
+            if value and re.fullmatch(f"({value})(,({value}))*,?", argument):
+                if expanded[-1] == flag:
                     expanded.pop()
-                expanded += [f"--layers={number}" for number in argument.split(",") if number]
+                expanded += [f"{flag}={part}" for part in argument.split(",") if part]
             else:
                 expanded.append(argument)
-                listing = argument.partition("=")[0] == "--layers"
+                flag = argument.partition("=")[0]
         return super().parse_args(ctx, expanded)

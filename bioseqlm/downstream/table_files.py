@@ -31,7 +31,7 @@ def table_writer(
 
         def write(table: pd.DataFrame) -> None:
             texts = {
-                str(name): column.map({text: _as_text(text) for text in column.unique()})
+                str(name): column.map({text: _as_text(text) for text in column.dropna().unique()})
                 for name, column in table.select_dtypes(exclude="number").items()
             }
             table.assign(**texts).to_csv(stream, sep=separator, header=next(parts) == 0, index=False)

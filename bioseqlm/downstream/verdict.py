@@ -9,6 +9,8 @@ from bioseqlm.reports.names import METRIC_NAMES, NO_RELATIVE, listed
 
 _FEWEST_IN_GROUP = 30
 _MANY_RELATIVES = 0.1
+_FEWEST_TO_DOUBT = 100
+_FAR_OFF = 0.1
 
 
 def verdict(metrics: Mapping[str, Any]) -> list[str]:
@@ -25,7 +27,7 @@ def verdict(metrics: Mapping[str, Any]) -> list[str]:
     if not metrics["beats_guessing"]:
         return [f"Nothing was learned that the {rows} can show: {result}, and guessing earns 0."]
     learned = f"The predictor beats guessing, which earns 0: on the {rows} its {result}."
-    return [learned, *_credit(metrics), *_reach(metrics)]
+    return [learned, *_credit(metrics), *_reach(metrics), *_doubts(metrics)]
 
 
 def _credit(metrics: Mapping[str, Any]) -> Iterator[str]:
@@ -82,6 +84,20 @@ def _reach(metrics: Mapping[str, Any]) -> Iterator[str]:
         )
     else:
         yield f"{related}, so the score says little about unrelated sequences."
+
+
+def _doubts(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """Calibration comes from the validation rows, and test rows of another kind can upset it."""
+    scores = metrics["scores"]
+    if metrics["resampled_units"] < _FEWEST_TO_DOUBT:
+        return
+    if "coverage" in scores and scores["coverage"] < metrics["intended_coverage"] - _FAR_OFF:
+        yield (
+            f"Its intervals are too narrow for these rows: they hold {scores['coverage']:.0%} of the labels, "
+            f"not {metrics['intended_coverage']:.0%}."
+        )
+    if scores.get("calibration_error", 0) > _FAR_OFF:
+        yield f"Its probabilities are off by {scores['calibration_error']:.2f} on average for these rows."
 
 
 def _span(interval: list[float]) -> str:

@@ -108,6 +108,10 @@ class Runner:
                 source = self.model.pack(sources).to(self.runtime.device)
             else:
                 batch, source = self._pack(group), None
+            if not self.model.predicts_next and all(len(piece.wanted) == 1 for piece in group):
+                # A sequence that only fills the batch needs a row too: its start token's.
+                rows = batch.rows([*(piece.wanted for piece in group), np.array([-1])])
+                return self.model.logits_at(batch, rows)[: len(group)].log_softmax(-1)
             rows = batch.rows([piece.wanted for piece in group], predicting=self.model.predicts_next)
             return self.model(batch, rows, source=source).log_softmax(-1)
 

@@ -20,6 +20,8 @@ ALIASES = {
     "esm2-650m": "facebook/esm2_t33_650M_UR50D",
     "esm2-3b": "facebook/esm2_t36_3B_UR50D",
 }
+# fair-esm's names, such as esm2_t6_8M_UR50D.
+REPOSITORIES = ALIASES | {name.split("/")[1].lower(): name for name in ALIASES.values()}
 
 TOKENIZER = Tokenizer(
     "protein",
@@ -28,7 +30,7 @@ TOKENIZER = Tokenizer(
 )
 
 _CONTEXT = 1022  # trained on 1,024 tokens, the start and end among them
-_TOKEN_DROPOUT = 0.15 * 0.8  # the share of tokens that training replaced by <mask>
+TOKEN_DROPOUT = 0.15 * 0.8  # the share of tokens that training replaced by <mask>
 
 _BLOCK_MODULES = {
     "attention.norm": "attention.LayerNorm",
@@ -38,6 +40,7 @@ _BLOCK_MODULES = {
     "feedforward.layer.output": "output.dense",
 }
 _HEAD_MODULES = {"head.dense": "lm_head.dense", "head.norm": "lm_head.layer_norm"}
+CONTACT_KEYS = ("contact_head.regression.weight", "contact_head.regression.bias")
 _UNUSED = ("embeddings.position_", "contact_head.", "pooler.", "classifier.")
 
 
@@ -67,7 +70,7 @@ def convert(config: dict[str, Any], tensors: dict[str, Tensor], name: str) -> La
         "context": _CONTEXT,
         "head": "dense" if "lm_head.dense.weight" in theirs else "none",
         "tied_embeddings": config.get("tie_word_embeddings", True),
-        "token_dropout": _TOKEN_DROPOUT if config.get("token_dropout") else 0.0,
+        "token_dropout": TOKEN_DROPOUT if config.get("token_dropout") else 0.0,
     }
     ours = parse_settings(ModelConfig, settings, name)
     try:
@@ -81,7 +84,18 @@ def convert(config: dict[str, Any], tensors: dict[str, Tensor], name: str) -> La
     with torch.device("meta"):
         model = LanguageModel(ours, TOKENIZER, name)
     assign_weights(model, weights, name)
+    if all(key in theirs for key in CONTACT_KEYS):
+        model.contact_weights = torch.cat([theirs[key].flatten() for key in CONTACT_KEYS]).float().numpy()
     return model
+
+
+def renamed_modules(config: ModelConfig) -> dict[str, str]:
+    """Their name for each of our modules whose weight and bias they hold as we do."""
+    modules = {"stack.final_norm": "encoder.emb_layer_norm_after"}
+    for layer in range(config.layers):
+        block, source = f"stack.blocks.{layer}", f"encoder.layer.{layer}"
+        modules |= {f"{block}.{our}": f"{source}.{their}" for our, their in _BLOCK_MODULES.items()}
+    return modules | (_HEAD_MODULES if config.head == "dense" else {})
 
 
 def _plain_name(key: str) -> str:
@@ -92,7 +106,6 @@ def _plain_name(key: str) -> str:
 def _take_weights(theirs: dict[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
     """Our tensors by name. Each one used is removed from `theirs`."""
     weights = {"embedding": theirs.pop("embeddings.word_embeddings.weight")}
-    modules = {"stack.final_norm": "encoder.emb_layer_norm_after"}
 
     # The stored frequencies were rounded to fp16 before training; exact ones give other results.
     stored = [theirs.pop(key) for key in list(theirs) if key.endswith("inv_freq")]
@@ -101,7 +114,6 @@ def _take_weights(theirs: dict[str, Tensor], config: ModelConfig) -> dict[str, T
 
     for layer in range(config.layers):
         block, source = f"stack.blocks.{layer}", f"encoder.layer.{layer}"
-        modules |= {f"{block}.{our}": f"{source}.{their}" for our, their in _BLOCK_MODULES.items()}
         for kind in ("weight", "bias"):
             query, key, value = (
                 theirs.pop(f"{source}.attention.self.{part}.{kind}") for part in ("query", "key", "value")
@@ -110,13 +122,12 @@ def _take_weights(theirs: dict[str, Tensor], config: ModelConfig) -> dict[str, T
             weights[f"{block}.attention.layer.qkv.{kind}"] = torch.cat(fused)
 
     if config.head == "dense":
-        modules |= _HEAD_MODULES
         weights["head.bias"] = theirs.pop("lm_head.bias")
         decoder = theirs.pop("lm_head.decoder.weight", None)
         if not config.tied_embeddings and decoder is not None:
             weights["head.weight"] = decoder
 
-    for our, their in modules.items():
+    for our, their in renamed_modules(config).items():
         weights |= {f"{our}.{kind}": theirs.pop(f"{their}.{kind}") for kind in ("weight", "bias")}
     return weights
 

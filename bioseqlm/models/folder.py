@@ -17,6 +17,7 @@ from bioseqlm.settings import parse_settings, read_json
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 BASELINE_FILE = "ngram.safetensors"
+CONTACTS_FILE = "contacts.safetensors"
 
 
 def save_model(model: LanguageModel, folder: Path) -> None:
@@ -27,6 +28,9 @@ def save_model(model: LanguageModel, folder: Path) -> None:
     if model.baseline is not None:
         config["ngram_order"] = model.baseline.order
         write_weights({"table": torch.from_numpy(model.baseline.table)}, folder / BASELINE_FILE)
+    if model.contact_weights is not None:
+        config["predicts_contacts"] = True
+        write_weights({"weights": torch.from_numpy(model.contact_weights)}, folder / CONTACTS_FILE)
     write_json(folder / CONFIG_FILE, config)
     write_weights(model.state_dict(), folder / WEIGHTS_FILE)
 
@@ -44,9 +48,13 @@ def load_model_folder(folder: Path) -> LanguageModel:
     with torch.device("meta"):
         model = LanguageModel(config, tokenizer, str(folder), target)
     assign_weights(model, weights, folder)
-    # The model works without it, so a folder of only the two files is whole.
+    # The model works without these, so a folder of only the two files is whole.
     if isinstance(order := stored.get("ngram_order"), int) and (folder / BASELINE_FILE).exists():
         tensors = read_weights(folder / BASELINE_FILE)
         check_weights(tensors, {"table": NGram.shape(tokenizer, order)}, folder / BASELINE_FILE)
         model.baseline = NGram(tokenizer, tensors["table"].numpy().copy())
+    if stored.get("predicts_contacts") and (folder / CONTACTS_FILE).exists():
+        tensors = read_weights(folder / CONTACTS_FILE)
+        check_weights(tensors, {"weights": (config.layers * config.heads + 1,)}, folder / CONTACTS_FILE)
+        model.contact_weights = tensors["weights"].numpy().copy()
     return model

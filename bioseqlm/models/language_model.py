@@ -57,6 +57,8 @@ class LanguageModel(nn.Module):
         self.target_tokenizer = target_tokenizer
         self.name = name
         self.baseline: NGram | None = None  # counted on the sequences that the model was pretrained on
+        # From attention to contacts: a weight for each head of each layer, and then a bias.
+        self.contact_weights: np.ndarray | None = None
         scale = config.width**-0.5 if config.tied_embeddings or config.scaled_embeddings else 1.0
         self.embedding = _token_vectors(len(tokenizer), config.width, scale)
         self.stack = Stack(config, self.causal)
@@ -124,8 +126,7 @@ class LanguageModel(nn.Module):
 
         An encoder-decoder's encoder reads `source`, unless it is `encoded` already, and its decoder `batch`.
         """
-        if self.head is None:
-            raise BioseqlmError(f"{self.name} has no language-model head, so it can embed but not score.")
+        head = self._language_head()
         embedding = self.embedding if self.target_embedding is None else self.target_embedding
         if self.decoder is None:
             states = self.final_states(batch, cache)
@@ -139,20 +140,34 @@ class LanguageModel(nn.Module):
                 x = x + functional.embedding(source.aligned_rows(batch, self.config.aligned_ratio), hints)
             depth = len(self.decoder.blocks)
             (states,) = self.decoder(x, batch.layout, [depth], (encoded, source.layout), cache)
-        return self.head(states if rows is None else states.index_select(0, rows), embedding)
+        return head(states if rows is None else states.index_select(0, rows), embedding)
+
+    def logits_at(self, batch: PackedBatch, only: Tensor) -> Tensor:
+        """An encoder's logits at one row of each sequence. The last layer computes no other."""
+        (states,) = self.hidden_states(batch, [self.config.layers], only=only)
+        return self._language_head()(states, self.embedding)
 
     def final_states(self, batch: PackedBatch, cache: Cache | None = None) -> Tensor:
         return self.hidden_states(batch, [self.config.layers], cache)[0]
 
     def hidden_states(
-        self, batch: PackedBatch, layers: Sequence[int], cache: Cache | None = None
+        self,
+        batch: PackedBatch,
+        layers: Sequence[int],
+        cache: Cache | None = None,
+        only: Tensor | None = None,
     ) -> list[Tensor]:
         """The states [tokens, width] after each of `layers`, from 0 (the embedding) to the last."""
         x = self._embed(batch.tokens, self.embedding)
         if self.config.token_dropout:
             visible = (batch.tokens != self.tokenizer.mask_id).to(x.dtype)
             x = x * (visible * (1 - self.config.token_dropout) / batch.layout.mean(visible))[:, None]
-        return self.stack(x, batch.layout, layers, cache=cache)
+        return self.stack(x, batch.layout, layers, cache=cache, only=only)
+
+    def _language_head(self) -> TokenHead:
+        if self.head is None:
+            raise BioseqlmError(f"{self.name} has no language-model head, so it can embed but not score.")
+        return self.head
 
     def _embed(self, tokens: Tensor, embedding: Tensor) -> Tensor:
         x = functional.embedding(tokens, embedding)

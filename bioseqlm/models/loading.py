@@ -30,8 +30,8 @@ def load(model: StrPath) -> LanguageModel:
     path = Path(name).expanduser()
     find: FindFile
     # A results folder named after its model must not hide the alias.
-    if name.lower() in esm2.ALIASES and not (path / CONFIG_FILE).is_file():
-        name = esm2.ALIASES[name.lower()]
+    if name.lower() in esm2.REPOSITORIES and not (path / CONFIG_FILE).is_file():
+        name = esm2.REPOSITORIES[name.lower()]
         find = partial(fetch, name)
     elif path.is_dir():
         find = partial(_find_in_folder, path)
@@ -40,7 +40,9 @@ def load(model: StrPath) -> LanguageModel:
     elif name.count("/") == 1 and name[0] not in "./~" and not name.endswith("/"):
         find = partial(fetch, name)
     else:
-        raise BioseqlmError(f"Unknown model {name!r}: no such folder or alias. {_suggestion(name)}")
+        raise BioseqlmError(
+            f"Unknown model {name!r}: no such folder or alias. {did_you_mean(name, esm2.ALIASES)}"
+        )
 
     if not (config_path := find(CONFIG_FILE)):
         within = [
@@ -61,8 +63,3 @@ def as_model(model: ModelSource) -> LanguageModel:
 
 def _find_in_folder(folder: Path, filename: str) -> Path | None:
     return folder / filename if (folder / filename).is_file() else None
-
-
-def _suggestion(name: str) -> str:
-    by_repository = {repository.split("/")[1]: alias for alias, repository in esm2.ALIASES.items()}
-    return did_you_mean(by_repository.get(name, name), esm2.ALIASES)

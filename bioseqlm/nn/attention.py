@@ -98,6 +98,11 @@ def _score_mask(queries: int, keys: int, causal: bool, bias: AttentionBias | Non
     return mask.masked_fill(distances > 0, -torch.inf) if causal else mask
 
 
+def _weights(query: Tensor, key: Tensor, mask: Tensor | float) -> Tensor:
+    scores = torch.einsum("qhd,khd->hqk", query * query.shape[-1] ** -0.5, key)
+    return (scores + mask).flatten(0, -3).softmax(-1)
+
+
 class SelfAttention(nn.Module):
     def __init__(self, config: StackConfig, causal: bool) -> None:
         super().__init__()
@@ -106,9 +111,18 @@ class SelfAttention(nn.Module):
         self.qkv = Linear(config.width, 3 * config.heads * config.head_size, config.bias)
         self.output = Linear(config.heads * config.head_size, config.width, config.bias)
 
-    def forward(self, x: Tensor, layout: Layout, relative: Relative, cache: Cache | None) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout, relative: Relative, cache: Cache | None, only: Tensor | None = None
+    ) -> Tensor:
+        """With `only`, which holds one row of each sequence, the result has just those rows."""
         rotation, bias = relative
+        if only is not None and (self.causal or bias is not None):
+            return self(x, layout, relative, cache)[only]
         qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
+        if only is not None:
+            query = rotate(qkv[only, 0], None if rotation is None else rotation[only])
+            ones = Layout.of([1] * len(only)).to(x.device)
+            return self.output(attend(query, rotate(qkv[:, 1], rotation), qkv[:, 2], ones, layout).flatten(1))
         is_plain = cache is None and bias is None and qkv.shape[-1] <= LARGEST_HEAD
         if is_plain and (kernels := kernels_for(qkv, self.training)):
             return self.output(kernels.attend(qkv, rotation, layout, self.causal).flatten(1))
@@ -121,6 +135,12 @@ class SelfAttention(nn.Module):
             queries = query.unflatten(0, (len(history), -1))
             mixed = _attend_alike(queries, *history.unbind(2), causal=self.causal, bias=bias)
         return self.output(mixed.flatten(1))
+
+    def weights(self, x: Tensor, _: Layout, relative: Relative, *__: object) -> Tensor:
+        """What `forward` mixes the values by, for one sequence: [heads, tokens, tokens]."""
+        query, key, _value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).float().unbind(1)
+        mask = _score_mask(len(x), len(x), self.causal, relative.bias, query)
+        return _weights(rotate(query, relative.rotation), rotate(key, relative.rotation), mask)
 
 
 class CrossAttention(nn.Module):
@@ -148,6 +168,11 @@ class CrossAttention(nn.Module):
         queries = query.unflatten(0, (len(lengths), -1)).transpose(1, 2)
         mixed = functional.scaled_dot_product_attention(queries, key, value, is_real[:, None, None])
         return self.output(mixed.transpose(1, 2).flatten(0, 1).flatten(1))
+
+    def weights(self, x: Tensor, _: Layout, source: Tensor, *__: object) -> Tensor:
+        """What `forward` mixes the values by, for one sequence: [heads, tokens, source tokens]."""
+        query = self.query(x).unflatten(-1, (self.heads, -1))
+        return _weights(query.float(), self._keys_and_values(source)[:, 0].float(), 0.0)
 
     def _keys_and_values(self, source: Tensor) -> Tensor:
         return self.key_value(source).unflatten(-1, (2, self.heads, -1))

@@ -33,9 +33,11 @@ class Residual(nn.Module):
         self.norm = AddNorm(config, for_products=self.norm_first and not isinstance(layer, Convolution))
         self.layer = layer
 
-    def forward(self, stream: Stream, *arguments: object) -> Stream:
+    def forward(self, stream: Stream, *arguments: object, only: Tensor | None = None) -> Stream:
+        """`only` are the rows that the layer gives results for, if not all."""
         total, x = self.norm(*stream) if self.norm_first else (stream[0], stream[0])
         update = functional.dropout(self.layer(x, *arguments), self.dropout, self.training)
+        total = total if only is None else total[only]
         return (total, update) if self.norm_first else (self.norm(total, update)[1], None)
 
 
@@ -49,11 +51,17 @@ class Block(nn.Module):
         self.feedforward = Residual(config, FeedForward(config))
 
     def forward(
-        self, x: Stream, layout: Layout, relative: Relative, source: Source | None, cache: Cache | None
+        self,
+        x: Stream,
+        layout: Layout,
+        relative: Relative,
+        source: Source | None,
+        cache: Cache | None,
+        only: Tensor | None,
     ) -> Stream:
         if self.convolution is not None:
             x = self.convolution(x, layout, cache)
-        x = self.attention(x, layout, relative, cache)
+        x = self.attention(x, layout, relative, cache, only, only=only)
         if self.cross_attention is not None:
             assert source is not None, "a stack with cross-attention needs a source"
             x = self.cross_attention(x, layout, *source, cache)
@@ -82,10 +90,12 @@ class Stack(nn.Module):
         layers: Sequence[int],
         source: Source | None = None,
         cache: Cache | None = None,
+        only: Tensor | None = None,
     ) -> list[Tensor]:
         """The states [tokens, width] after each of `layers`; no deeper block is run.
 
-        Layer 0 is the first block's input. Only the last layer has the final norm.
+        Layer 0 is the first block's input. Only the last layer has the final norm. With `only`, which
+        holds one row of each sequence, the deepest block computes just those rows.
         """
         if self.absolute is not None:
             x = x + self.absolute(layout.positions)
@@ -97,7 +107,8 @@ class Stack(nn.Module):
         states = {0: x}
         stream: Stream = x, None
         for depth, block in zip(range(1, max(layers) + 1), self.blocks, strict=False):
-            stream = total, update = block(stream, layout, relative, source, cache)
+            rows = only if depth == max(layers) else None
+            stream = total, update = block(stream, layout, relative, source, cache, rows)
             if depth == len(self.blocks) and self.final_norm is not None:
                 _, states[depth] = self.final_norm(*stream)
             elif depth in layers:

@@ -2,26 +2,17 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import matplotlib
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from bioseqlm.reports import predictor_plots as plots
 from bioseqlm.reports.names import BLEND_NAMES, METRIC_NAMES, listed
+from bioseqlm.reports.style import drawing
 from bioseqlm.version import __version__
-
-_STYLE: Any = {
-    "text.parse_math": False,  # a class may be called $5
-    "svg.fonttype": "none",  # the browser has fonts for any script
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 
 
 def write_report(metrics: plots.Metrics, verdict: Sequence[str], points: np.ndarray, path: Path) -> None:
@@ -33,8 +24,7 @@ def write_report(metrics: plots.Metrics, verdict: Sequence[str], points: np.ndar
         lstrip_blocks=True,
     )
     environment.filters |= {"listed": listed, "score": "{:z.3f}".format, "count": "{:,}".format}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with drawing():
         pictures = {name: _as_address(figure) for name, figure in _figures(metrics, points).items()}
     page = environment.get_template("predictor.html").render(
         m=metrics,

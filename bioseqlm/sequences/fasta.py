@@ -21,11 +21,14 @@ def is_header(line: str) -> bool:
 
 def read_fasta(blocks: Iterable[str], source: str) -> Iterator[Record]:
     """`blocks` are pieces of the text that end at the ends of lines."""
-    lines = dropwhile(partial(_is_title, source), _tidy_lines(blocks))
-    for number, (header, sequence) in enumerate(SimpleFastaParser(lines), start=1):
+    for number, (header, sequence) in enumerate(headers_and_sequences(blocks, source), start=1):
         words: list[str] = header.split(maxsplit=1)
         name, description, *_ = [*words, "", ""]
         yield Record(name, description, sequence, f"record {number}")
+
+
+def headers_and_sequences(blocks: Iterable[str], source: str) -> Iterator[tuple[str, str]]:
+    return SimpleFastaParser(dropwhile(partial(_is_title, source), _tidy_lines(blocks)))
 
 
 def _tidy_lines(blocks: Iterable[str]) -> Iterator[str]:

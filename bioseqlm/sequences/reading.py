@@ -15,7 +15,7 @@ from bioseqlm.sequences.encoding import Sequences, encode_records
 from bioseqlm.sequences.fasta import is_header, read_fasta
 from bioseqlm.sequences.records import Record
 from bioseqlm.sequences.table_formats import TABLES_BY_SUFFIX, delimited_table, labelled_fasta_table
-from bioseqlm.sequences.tables import Table
+from bioseqlm.sequences.tables import Key, Table
 from bioseqlm.sequences.text import lines_of, read_blocks
 from bioseqlm.sequences.tokenizer import Tokenizer
 
@@ -48,22 +48,22 @@ def read_sequences(source: SequenceSource, tokenizer: Tokenizer | None, options:
 
 
 def open_table(path: str, sequence_column: str | None) -> Table:
-    opened = _open(path, sequence_column)
+    opened = open_file(path, Key.of_sequences(sequence_column))
     return opened if isinstance(opened, Table) else labelled_fasta_table(opened, path)
 
 
 def read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
-    table = _open(path, options.sequence_column)
+    table = open_file(path, Key.of_sequences(options.sequence_column))
     if not isinstance(table, Table):
         return table
     id_column = table.optional_column("id", options.id_column)
     return (table.record(row, id_column) for row in table.rows())
 
 
-def _open(path: str, sequence_column: str | None) -> Table | Iterator[Record]:
+def open_file(path: str, key: Key) -> Table | Iterator[Record]:
     """A table, or a FASTA file's records. Text is opened once, so it may come from a pipe."""
     if read_table := TABLES_BY_SUFFIX.get(Path(path).suffix.lower()):
-        return read_table(path, sequence_column)
+        return read_table(path, key)
     blocks = read_blocks(path)
     first_block = next(block for block in blocks if not block.isspace())
     head = []
@@ -80,7 +80,7 @@ def _open(path: str, sequence_column: str | None) -> Table | Iterator[Record]:
     blocks = chain([first_block], blocks)
     if is_header(head[-1]) and not is_table:
         return read_fasta(blocks, path)
-    return delimited_table(lines_of(blocks), path, sequence_column)
+    return delimited_table(lines_of(blocks), path, key)
 
 
 def _read_strings(strings: list[str], tokenizer: Tokenizer | None, alphabet: Alphabet | None) -> Sequences:

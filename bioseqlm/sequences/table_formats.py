@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bioseqlm.errors import BioseqlmError, first_few, shortened
 from bioseqlm.sequences.records import Record
-from bioseqlm.sequences.tables import Table, find_header
+from bioseqlm.sequences.tables import SEQUENCES, Key, Table, find_header
 
 _SEPARATORS = ",\t;|"
 _ROWS_TO_FIND_HEADER = 50
@@ -21,7 +21,7 @@ _ATTRIBUTE_COLUMNS = {"target": "label", "set": "split"}
 csv.field_size_limit(2**31 - 1)
 
 
-def delimited_table(lines: Iterable[str], source: str, sequence_column: str | None) -> Table:
+def delimited_table(lines: Iterable[str], source: str, key: Key) -> Table:
     lines = iter(lines)
     head = list(islice(lines, _ROWS_TO_FIND_HEADER))
 
@@ -29,18 +29,18 @@ def delimited_table(lines: Iterable[str], source: str, sequence_column: str | No
         return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
     readings = [next(rows([line], separator), []) for line in head for separator in _SEPARATORS]
-    if (found := find_header(readings, sequence_column)) is None:
+    if (found := find_header(readings, key)) is None:
         first_line = next((line.strip() for line in head if line.strip()), "")
         raise BioseqlmError(
-            f"{source} has neither a FASTA header ('>') nor a column {sequence_column or 'sequence'!r}; it "
-            f"starts with {shortened(first_line)!r}. Add a header, or name the column with --sequence-column."
+            f"{source} has neither a FASTA header ('>') nor a column {key.names[0]!r}; it "
+            f"starts with {shortened(first_line)!r}. {key.remedy}"
         )
     index, separator = found // len(_SEPARATORS), _SEPARATORS[found % len(_SEPARATORS)]
-    return Table(rows(chain(head[index:], lines), separator), source, sequence_column, index + 1, separator)
+    return Table(rows(chain(head[index:], lines), separator), source, key, index + 1, separator)
 
 
-def spreadsheet_table(path: str, sequence_column: str | None) -> Table:
-    """The one sheet that has a sequence column."""
+def spreadsheet_table(path: str, key: Key) -> Table:
+    """The one sheet that has the key column."""
     from python_calamine import CalamineWorkbook
 
     with _reading(path, "spreadsheet"), CalamineWorkbook.from_path(path) as book:
@@ -48,18 +48,15 @@ def spreadsheet_table(path: str, sequence_column: str | None) -> Table:
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
         }
     headers = {
-        name: find_header([list(map(_text, row)) for row in rows[:_ROWS_TO_FIND_HEADER]], sequence_column)
+        name: find_header([list(map(_text, row)) for row in rows[:_ROWS_TO_FIND_HEADER]], key)
         for name, rows in sheets.items()
     }
     found = {name: index for name, index in headers.items() if index is not None}
     if not found:
-        raise BioseqlmError(
-            f"No sheet of {path} has a column {sequence_column or 'sequence'!r}. Add a header, or name the "
-            "column with --sequence-column."
-        )
+        raise BioseqlmError(f"No sheet of {path} has a column {key.names[0]!r}. {key.remedy}")
     if len(found) > 1:
         raise BioseqlmError(
-            f"{path} has sequences in the sheets {first_few([*found])}. Join them, or keep one."
+            f"{path} has such a table in the sheets {first_few([*found])}. Join them, or keep one."
         )
     [(name, index)] = found.items()
     for number, row in enumerate(sheets[name][index:], start=index + 1):
@@ -68,10 +65,10 @@ def spreadsheet_table(path: str, sequence_column: str | None) -> Table:
                 f"{path}, row {number}: a number has over 15 digits, and a spreadsheet loses the rest. "
                 "Format its column as text, and enter the values again."
             )
-    return Table((list(map(_text, row)) for row in sheets[name][index:]), path, sequence_column, index + 1)
+    return Table((list(map(_text, row)) for row in sheets[name][index:]), path, key, index + 1)
 
 
-def parquet_table(path: str, sequence_column: str | None) -> Table:
+def parquet_table(path: str, key: Key) -> Table:
     from pyarrow.parquet import ParquetFile
 
     def rows() -> Iterator[list[str]]:
@@ -80,7 +77,7 @@ def parquet_table(path: str, sequence_column: str | None) -> Table:
             for batch in file.iter_batches(1024):
                 yield from map(list, zip(*(map(_text, cells.to_pylist()) for cells in batch), strict=True))
 
-    return Table(rows(), path, sequence_column, header_number=0)
+    return Table(rows(), path, key, header_number=0)
 
 
 def labelled_fasta_table(records: Iterable[Record], source: str) -> Table:
@@ -93,11 +90,11 @@ def labelled_fasta_table(records: Iterable[Record], source: str) -> Table:
             "headers such as '>Seq1 TARGET=Nucleus SET=train'."
         )
     cells = ([row.get(name, "") for name in names] for row in rows)
-    return Table(chain([names], cells), source, None, header_number=0, unit="record")
+    return Table(chain([names], cells), source, SEQUENCES, header_number=0, unit="record")
 
 
 # These formats are binary, so their names tell them.
-TABLES_BY_SUFFIX: dict[str, Callable[[str, str | None], Table]] = {
+TABLES_BY_SUFFIX: dict[str, Callable[[str, Key], Table]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), spreadsheet_table),
     **dict.fromkeys((".parquet", ".pq"), parquet_table),
 }

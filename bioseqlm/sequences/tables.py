@@ -15,6 +15,25 @@ class Row:
     cells: list[str]
 
 
+@dataclass(frozen=True)
+class Key:
+    """The column by which a table's header is recognised: the first of `names` that it has."""
+
+    role: str
+    names: tuple[str, ...]
+
+    @classmethod
+    def of_sequences(cls, name: str | None) -> "Key":
+        return SEQUENCES if not name else cls("sequence", (name,))
+
+    @property
+    def remedy(self) -> str:
+        return f"Add a header, or name the column with {_flag_for(self.role)}."
+
+
+SEQUENCES = Key("sequence", ("sequence",))
+
+
 class Table:
     """A table read once, row by row, from its header on. Only delimited text has a `separator`.
 
@@ -25,20 +44,22 @@ class Table:
         self,
         rows: Iterator[list[str]],
         source: str,
-        sequence_column: str | None,
+        key: Key,
         header_number: int,
         separator: str | None = None,
         unit: str = "row",
     ) -> None:
         self.source, self.separator = source, separator
         self._rows, self._header_number, self._unit = rows, header_number, unit
-        self._headings = [_bare(cell) for cell in next(rows)]
-        self._names = [heading.lower() for heading in self._headings]
+        self.headings = [_bare(cell) for cell in next(rows)]
+        self._names = [heading.lower() for heading in self.headings]
         while self._names and not self._names[-1]:
             self._names.pop()
+        self.headings = self.headings[: len(self._names)]
         has_pairs = {"source", "target"} <= set(self._names)
-        found = sequence_column or ("source" if has_pairs and "sequence" not in self._names else "sequence")
-        self._sequence = self.column("sequence", found)
+        names = [*key.names, *(["source"] if has_pairs and key is SEQUENCES else [])]
+        found = next((name for name in names if _normalised(name) in self._names), names[0])
+        self.key_column = self.column(key.role, found)
         self.holds_pairs = has_pairs and "label" not in self._names and _normalised(found) == "source"
 
     def column(self, role: str, name: str | None) -> int:
@@ -47,7 +68,7 @@ class Table:
         if wanted not in self._names:
             raise BioseqlmError(
                 f"{self.source} has no column {name or role!r}. Name the {role} column with "
-                f"--{role}-column. {did_you_mean(wanted, filter(None, self._names))}"
+                f"{_flag_for(role)}. {did_you_mean(wanted, filter(None, self._names))}"
             )
         if self._names.count(wanted) > 1:
             raise BioseqlmError(f"{self.source} has several columns called {wanted!r}. Rename all but one.")
@@ -62,7 +83,7 @@ class Table:
                 matches = [known for known in self._names if known and fnmatchcase(known, pattern)]
                 for match in [part] if _normalised(part) in self._names or not matches else matches:
                     index = self.column(role, match)
-                    found[self._headings[index]] = index
+                    found[self.headings[index]] = index
         return found
 
     def optional_column(self, role: str, name: str | None) -> int | None:
@@ -100,16 +121,20 @@ class Table:
     def record(self, row: Row, id_column: int | None) -> Record:
         """A row's sequence. Where the table has no ids, the row's number among the data is one."""
         name = f"row{row.number - self._header_number}" if id_column is None else row.cells[id_column]
-        return Record(name, "", row.cells[self._sequence], f"{self._unit} {row.number}")
+        return Record(name, "", row.cells[self.key_column], f"{self._unit} {row.number}")
 
 
-def find_header(rows: Sequence[list[str]], sequence_column: str | None) -> int | None:
-    """The index of the first row that names the sequence column, or failing that, those of pairs."""
-    choices = [{_normalised(sequence_column)}] if sequence_column else [{"sequence"}, {"source", "target"}]
+def find_header(rows: Sequence[list[str]], key: Key) -> int | None:
+    """The index of the first row that names the key column or, failing the sequences', those of pairs."""
+    choices = [{_normalised(name)} for name in key.names] + [{"source", "target"}] * (key is SEQUENCES)
     found = (
         i for wanted in choices for i, cells in enumerate(rows) if wanted <= set(map(_normalised, cells))
     )
     return next(found, None)
+
+
+def _flag_for(role: str) -> str:
+    return "--color-by" if role == "colour" else f"--{role}-column"
 
 
 def _bare(name: str) -> str:

@@ -61,7 +61,10 @@ class Tokenizer:
         return table
 
     def reverse_complement(self, tokens: np.ndarray) -> np.ndarray:
-        return self._complements[tokens[::-1]]
+        # Indexing would widen a chromosome eightfold.
+        return np.frombuffer(
+            bytearray(tokens[::-1].astype(np.uint8).data).translate(self._complements.data), np.uint8
+        )
 
     @cached_property
     def _complements(self) -> np.ndarray:

@@ -33,3 +33,10 @@ def windows(length: int, context: int, causal: bool) -> Iterator[Window]:
         yield Window(start, start + context, keep_start, keep_stop)
         start, keep_start = next_start, keep_stop
     yield Window(start, length, keep_start, length)
+
+
+def around(start: int, stop: int, length: int, context: int) -> tuple[int, int]:
+    """The stretch of `context` residues, or of the site if that is longer, with the site in its middle."""
+    size = min(length, max(context, stop - start))
+    first = min(max(0, start - (size - (stop - start)) // 2), length - size)
+    return first, first + size

@@ -105,7 +105,10 @@ class MemberFiles:
     def _source(self, kind: type, layer: int, stored: _Stored, folder: Path) -> object:
         if kind is WordVectors:
             tensors = read_weights(folder / _VECTORS_FILE)
-            check_weights(tensors, {"vectors": vectors_shape(self.training.data.corpus.tokenizer)}, folder)
+            words, _ = vectors_shape(self.training.data.corpus.tokenizer)
+            check_weights(
+                tensors, {"vectors": (words, *tensors.get("vectors", np.empty(0)).shape[1:])}, folder
+            )
             return tensors["vectors"].numpy().copy()
         if kind is Homologue:
             return self.training

@@ -1,0 +1,1 @@
+"""Embeddings and models in the forms that other tools read."""

@@ -1,0 +1,119 @@
+"""What fair-esm's `esm-extract` writes: a .pt file for each sequence, named after its header."""
+
+import copy
+import logging
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bioseqlm.analysis.contacts import LONGEST, check_predicts_contacts
+from bioseqlm.errors import BioseqlmError, check_choice, counted, first_few
+from bioseqlm.exchange.names import safe_names
+from bioseqlm.inference.attention_maps import contact_probabilities
+from bioseqlm.inference.embedding import resolve_layers
+from bioseqlm.inference.runner import Runner
+from bioseqlm.inference.runtime import choose_runtime
+from bioseqlm.models.loading import ModelSource, as_model
+from bioseqlm.options import ESM_TRUNCATION, EsmPart, StrPath
+from bioseqlm.outputs import staged_folder
+from bioseqlm.progress import progress_bar
+from bioseqlm.sequences.corpus import Corpus
+from bioseqlm.sequences.encoding import encode_records
+from bioseqlm.sequences.fasta import headers_and_sequences
+from bioseqlm.sequences.records import Record
+from bioseqlm.sequences.text import read_blocks
+
+log = logging.getLogger(__name__)
+
+
+def esm_extract(
+    model: ModelSource,
+    fasta: StrPath,
+    output: StrPath,
+    *,
+    include: str | Collection[str],
+    repr_layers: int | Sequence[int] | None = None,
+    truncation_seq_length: int = ESM_TRUNCATION,
+    nogpu: bool = False,
+    force: bool = False,
+) -> None:
+    """Write the .pt files of fair-esm's `esm-extract` into the folder `output`, in fp32 as it does.
+
+    Args:
+        include: Any of "mean", "per_tok", "bos" and "contacts".
+        truncation_seq_length: Longer sequences are cut here, with a warning. `embed` cuts nothing.
+        force: Replace files of the same names.
+    """
+    parts = {include} if isinstance(include, str) else set(include)
+    for part in parts or {""}:
+        check_choice("part to include", part, EsmPart)
+    if not truncation_seq_length >= 4:
+        raise BioseqlmError(f"Sequences cannot be cut to {truncation_seq_length} residues. Give 4 or more.")
+    if Path(output).is_file():
+        raise BioseqlmError(f"{output} is a file. Give a folder name for the output.")
+    runtime, model, source = (
+        choose_runtime("cpu" if nogpu else "auto", "fp32"),
+        as_model(model),
+        os.fspath(fasta),
+    )
+    layers = resolve_layers(repr_layers, model)
+    if "contacts" in parts:
+        check_predicts_contacts(model)
+    entries = enumerate(headers_and_sequences(read_blocks(source), source), start=1)
+    records = (Record(header.strip(), "", text, f"record {number}") for number, (header, text) in entries)
+    read = encode_records(records, source, model.tokenizer, model.tokenizer.alphabet)
+    files = [f"{name}.pt" for name in safe_names(read.ids, for_files=True)]
+    if not force and (present := [name for name in files if Path(output, name).exists()]):
+        raise BioseqlmError(
+            f"{output} already has {first_few(present, 3)}. Choose another folder, or give --force."
+        )
+    corpus = _truncated(read.corpus, read.ids, truncation_seq_length)
+
+    # fair-esm reads a sequence in one piece, even past the length that the model was trained on.
+    if model.config.positions == "rotary":
+        model = copy.copy(model)
+        model.config = replace(model.config, context=max(truncation_seq_length, model.config.context))
+    longest = min(LONGEST, model.config.context)
+    if corpus.lengths.max() > longest:
+        raise BioseqlmError(
+            f"At most {longest:,} residues are read in one piece. Lower --truncation_seq_length."
+        )
+    runner = Runner(model, runtime)
+    log.info("Embedding %s with %s, in %s.", corpus, model.name, runtime)
+    with staged_folder(output, force=True) as folder, progress_bar("Embedding", len(corpus.tokens)) as bar:
+        # The start token is the one before the first residue.
+        pieces = (
+            x._replace(wanted=np.append(-1, x.wanted)) for x in runner.pieces(corpus, range(len(corpus)), bar)
+        )
+        for piece, states in runner.states(pieces, layers):
+            by_layer = dict(zip(layers, torch.from_numpy(states).unbind(1), strict=True))
+            result: dict[str, Any] = {"label": read.ids[piece.sequence]}
+            if "per_tok" in parts:
+                result["representations"] = {
+                    layer: x[1:].clone(memory_format=torch.contiguous_format) for layer, x in by_layer.items()
+                }
+            if "mean" in parts:
+                result["mean_representations"] = {layer: x[1:].mean(0) for layer, x in by_layer.items()}
+            if "bos" in parts:
+                result["bos_representations"] = {layer: x[0].clone() for layer, x in by_layer.items()}
+            if "contacts" in parts:
+                result["contacts"] = torch.from_numpy(contact_probabilities(runner, piece.tokens).copy())
+            with (folder / files[piece.sequence]).open("wb") as file:
+                torch.save(result, file)
+
+
+def _truncated(corpus: Corpus, ids: Sequence[str], length: int) -> Corpus:
+    if not (longer := [ids[index] for index in np.flatnonzero(corpus.lengths > length).tolist()]):
+        return corpus
+    log.warning(
+        "Cut %s to %d residues, as esm-extract does: %s. `bioseqlm embed` keeps every residue.",
+        counted(len(longer), "sequence"),
+        length,
+        first_few(longer),
+    )
+    return Corpus.of((tokens[:length] for tokens in corpus), corpus.tokenizer)

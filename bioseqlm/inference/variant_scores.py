@@ -1,0 +1,173 @@
+"""How much likelier a model finds a variant than its reference, in nats."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bioseqlm.errors import BioseqlmError
+from bioseqlm.inference.runner import Piece, Runner
+from bioseqlm.models.language_model import LanguageModel
+from bioseqlm.options import ScoringMethod
+from bioseqlm.progress import share_bar
+from bioseqlm.sequences.variants import Variant
+from bioseqlm.sequences.windows import Window, around, windows
+
+LOCAL = "local-pseudo-likelihood"
+
+_SUITABLE: dict[str, tuple[ScoringMethod, ...]] = {
+    "encoder": ("masked-marginals", "wildtype-marginals", "pseudo-likelihood"),
+    "decoder": ("likelihood",),
+    "encoder-decoder": ("masked-marginals", "pseudo-likelihood"),
+}
+_LOCAL_REACH = 8  # residues to each side of an edit
+_VARIANTS_AT_ONCE = 1000
+
+
+def choose_method(model: LanguageModel, method: ScoringMethod) -> ScoringMethod:
+    if model.target_tokenizer is not None:
+        raise BioseqlmError(
+            f"{model.name} translates, so it cannot score a sequence alone. Give a pretrained model."
+        )
+    suitable = _SUITABLE[model.config.architecture]
+    if method not in ("auto", *suitable):
+        raise BioseqlmError(
+            f"{method} does not suit {model.name}, whose architecture is {model.config.architecture}. "
+            f"Choose from: {', '.join(suitable)}."
+        )
+    return suitable[0] if method == "auto" else method
+
+
+def method_for(variant: Variant, method: str) -> str:
+    """Marginals compare letters at a position, which an insertion or a deletion does not have."""
+    return LOCAL if method.endswith("marginals") and not variant.only_substitutes else method
+
+
+def score_variants(
+    runner: Runner, reference: np.ndarray, variants: Sequence[Variant], method: str
+) -> np.ndarray:
+    by_method = defaultdict(list)
+    for index, variant in enumerate(variants):
+        if variant.edits:
+            by_method[method_for(variant, method)].append(index)
+    scores = np.zeros(len(variants))
+    for name, indices in by_method.items():
+        chosen = [variants[index] for index in indices]
+        if name.endswith("marginals"):
+            scores[indices] = _by_marginals(runner, reference, chosen, masked=name == "masked-marginals")
+        else:
+            scores[indices] = list(_by_whole_stretches(runner, reference, chosen, name))
+    return scores
+
+
+def _by_marginals(
+    runner: Runner, reference: np.ndarray, variants: Sequence[Variant], masked: bool
+) -> list[float]:
+    """Each substitution is scored in the wild type, and a variant is their sum."""
+    positions = sorted({edit.start for variant in variants for edit in variant.edits})
+    pieces = (_masked_pieces if masked else _plain_pieces)(runner.model, 0, reference, np.array(positions))
+    rows: list[np.ndarray] = []
+    with share_bar("Scoring") as bar:
+        for _, block in runner.log_probabilities(pieces):
+            rows += list(block.astype(np.float64))
+            bar.update(len(rows) / len(positions) - bar.n)
+    gains = {place: row - row[reference[place]] for place, row in zip(positions, rows, strict=True)}
+    return [sum(gains[edit.start][edit.tokens[0]] for edit in variant.edits) for variant in variants]
+
+
+class _Stretch(NamedTuple):
+    tokens: bytes
+    positions: range  # whose log-probabilities are summed; the length stands for the end token
+
+
+def _by_whole_stretches(
+    runner: Runner, reference: np.ndarray, variants: Sequence[Variant], method: str
+) -> Iterator[float]:
+    ask = _plain_pieces if method == "likelihood" else _masked_pieces
+    with share_bar("Scoring") as bar:
+        for first in range(0, len(variants), _VARIANTS_AT_ONCE):
+            some = variants[first : first + _VARIANTS_AT_ONCE]
+            pairs = [_stretches(x, reference, runner.model.config.context, method) for x in some]
+            # Variants share the wild type's stretch, which is then read once.
+            wanted: dict[bytes, set[int]] = defaultdict(set)
+            for stretch in (stretch for pair in pairs for stretch in pair):
+                wanted[stretch.tokens].update(stretch.positions)
+            texts = [np.frombuffer(tokens, np.uint8) for tokens in wanted]
+            asked = [np.array(sorted(positions), int) for positions in wanted.values()]
+            pieces = (piece for n, text in enumerate(texts) for piece in ask(runner.model, n, text, asked[n]))
+            logs, step = (
+                [np.zeros(len(text) + 1) for text in texts],
+                len(some) / len(variants) / sum(map(len, asked)),
+            )
+            for piece, block in runner.log_probabilities(pieces):
+                places = _places(piece)
+                answers = np.append(texts[piece.sequence], runner.model.tokenizer.eos_id)[places]
+                logs[piece.sequence][places] = block[np.arange(len(block)), answers]
+                bar.update(min(step * len(block), 1 - bar.n))
+            of = dict(zip(wanted, logs, strict=True))
+            for wild, mutant in pairs:
+                before, after = (of[tokens][positions] for tokens, positions in (wild, mutant))
+                # Locally, the lengths are evened out, or every deletion would gain by having fewer terms.
+                yield (after.mean() * len(before) if method == LOCAL else after.sum()) - before.sum()
+
+
+def _stretches(
+    variant: Variant, reference: np.ndarray, context: int, method: str
+) -> tuple[_Stretch, _Stretch]:
+    first, last = variant.edits[0].start, variant.edits[-1].stop
+    # Both must fit the context, and have flanks however long the edits are.
+    size = max(context - max(variant.growth, 0), last - first + min(2 * _LOCAL_REACH, context // 2))
+    start, stop = around(first, last, len(reference), context if len(reference) <= context else size)
+    wild, mutant = reference[start:stop], variant.applied_to(reference, start, stop)
+    if not len(mutant):
+        raise BioseqlmError(
+            "A variant deletes the whole sequence, which leaves nothing to score. Leave it out."
+        )
+    head, tail = 0, -(method == "likelihood" and stop == len(reference))
+    if method == LOCAL:
+        head, tail = max(0, first - start - _LOCAL_REACH), max(0, stop - last - _LOCAL_REACH)
+    before, after = (_Stretch(tokens.tobytes(), range(head, len(tokens) - tail)) for tokens in (wild, mutant))
+    return before, after
+
+
+def _masked_pieces(
+    model: LanguageModel, index: int, tokens: np.ndarray, positions: np.ndarray
+) -> Iterator[Piece]:
+    """One for each position, which is hidden in the middle of its window."""
+    tokenizer = model.tokenizer
+    has_sentinels = model.decoder is not None and model.config.denoising == "sentinels"
+    for position in positions:
+        start, stop = around(position, position + 1, len(tokens), model.config.context)
+        window, place, hidden = (
+            Window(start, stop, position, position + 1),
+            position - start,
+            tokens[start:stop].copy(),
+        )
+        hidden[place] = tokenizer.sentinel_ids[0] if has_sentinels else tokenizer.mask_id
+        if model.decoder is None:
+            yield Piece(index, window, hidden, np.array([place]))
+        else:
+            # The decoder writes the sentinel and then the residue, or else all up to the residue.
+            target = (
+                np.array([hidden[place], tokens[position]]) if has_sentinels else tokens[start : position + 1]
+            )
+            yield Piece(index, window, target, np.array([len(target) - 1]), source=hidden)
+
+
+def _plain_pieces(
+    model: LanguageModel, index: int, tokens: np.ndarray, positions: np.ndarray
+) -> Iterator[Piece]:
+    """The windows that hold any of the sorted `positions`."""
+    for window in windows(len(tokens), model.config.context, model.causal):
+        stop = window.keep_stop + (window.keep_stop == len(tokens))
+        first, last = np.searchsorted(positions, [window.keep_start, stop])
+        if last > first:
+            yield Piece(
+                index, window, tokens[window.start : window.stop], positions[first:last] - window.start
+            )
+
+
+def _places(piece: Piece) -> np.ndarray:
+    """Of its wanted residues, in the sequence."""
+    return piece.window.start + (piece.wanted if piece.source is None else piece.window.kept())
