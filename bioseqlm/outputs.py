@@ -21,7 +21,8 @@ def staged_file(output: StrPath, force: bool, inputs: Iterable[StrPath] = ()) ->
     if str(output).endswith("/") or (target.exists() and not target.is_file()):
         raise BioseqlmError(f"{output} is a folder or a device. Give a file name for the output.")
     if target.exists():
-        if any(Path(source).exists() and target.samefile(source) for source in inputs):
+        # Unlike Path.exists, this accepts text that is too long for a name.
+        if any(os.path.exists(source) and target.samefile(source) for source in inputs):  # noqa: PTH110
             raise BioseqlmError(f"{output} is also the input. Choose another name for the output.")
         if not force:
             raise BioseqlmError(f"{output} already exists. Choose another name, or replace it with --force.")

@@ -95,6 +95,29 @@ def test_esm_extract_stays_in_its_folder_and_replaces_nothing(tmp_path, caplog):
         bioseqlm.esm_extract(tiny_model(), fasta, tmp_path / "out", include="mean")
 
 
+def test_esm_extract_carries_on(tmp_path, proteins, monkeypatch):
+    save, saved = torch.save, []
+
+    def save_until_cut_off(result, file):
+        saved.append(result["label"])
+        if len(saved) == 2:
+            raise KeyboardInterrupt
+        save(result, file)
+
+    monkeypatch.setattr(torch, "save", save_until_cut_off)
+    with pytest.raises(KeyboardInterrupt):
+        bioseqlm.esm_extract(tiny_model(), proteins, tmp_path / "out", include="mean")
+    with pytest.raises(BioseqlmError, match="--force"):
+        bioseqlm.esm_extract(tiny_model(), proteins, tmp_path / "out", include="bos")
+    bioseqlm.esm_extract(tiny_model(), proteins, tmp_path / "out", include="mean")
+    assert [label[:2] for label in saved] == ["s0", "s1", "s1", "s2"]
+    assert names_in(tmp_path / "out") == [f"s{n} about {n}.pt" for n in range(3)]
+
+
+def test_a_rewritten_id_does_not_take_a_clean_ones_name():
+    assert safe_names(["a/b", "a_b"], for_files=False) == ["a_b~2", "a_b"]
+
+
 @given(st.lists(st.text("aA/.~2_\0", max_size=4), max_size=12))
 def test_names_are_distinct_and_harmless(ids):
     names = safe_names(ids, for_files=True)

@@ -16,6 +16,7 @@ from bioseqlm import BioseqlmError
 from bioseqlm.downstream import search, views
 from bioseqlm.downstream.early_stopping import EarlyStopping
 from bioseqlm.downstream.members.states import Embeddings
+from bioseqlm.models.folder import save_model
 
 
 def score_by_hand(metrics, truth, predicted):
@@ -82,7 +83,9 @@ def test_several_numbers_with_missing_values(tmp_path):
 @pytest.fixture(scope="module")
 def everything(tmp_path_factory):
     """Every method and baseline, on sequences of one length whose label goes by position."""
-    table = make_table(lambda x: (x[3] == "A") + 0.5 * (x[8] == "C") + 0.1, random_sequences(DNA, [14] * 200))
+    table = make_table(
+        lambda x: (x[3] == "A") + 0.5 * (x[8] == "C") + 0.1, random_sequences(DNA, [13] + [14] * 199)
+    )
     folder = tmp_path_factory.mktemp("everything") / "out"
     options = {"model": tiny_model("dna"), "baselines": "auto", "max_epochs": 2}
     return table, folder, options, finetune(table, folder, **options)
@@ -170,7 +173,7 @@ def test_sequences_longer_than_a_view(tmp_path, monkeypatch, task):
     assert score_by_hand(metrics, test["label"], predicted) > 0.85
 
 
-@pytest.mark.parametrize("method", ["lora", "full"])
+@pytest.mark.parametrize("method", ["probe", "lora", "full"])
 def test_an_interrupted_run_carries_on_to_the_same_predictor(tmp_path, monkeypatch, caplog, method):
     table, options = make_table("regression"), {"method": method, "max_epochs": 2}
     finetune(table, tmp_path / "whole", **options)
@@ -225,6 +228,16 @@ def test_force_leaves_no_member_of_the_former_predictor(tmp_path):
     finetune(table, tmp_path / "out", method="full", max_epochs=1, force=True)
     assert names_in(tmp_path / "out" / "members") == ["full"]
     assert {"model", "notes.txt"} & set(names_in(tmp_path / "out")) == {"notes.txt"}
+
+
+def test_force_spares_a_model_of_the_users_in_the_output(tmp_path):
+    (tmp_path / "out").mkdir()
+    save_model(tiny_model(), tmp_path / "out" / "model")
+    with pytest.raises(BioseqlmError, match="would replace"):
+        finetune(make_table("regression"), tmp_path / "out", force=True)
+    (tmp_path / "out" / "model").rename(tmp_path / "out" / "unfinished")
+    with pytest.raises(BioseqlmError, match="is no run of ours"):
+        finetune(make_table("regression"), tmp_path / "out", force=True)
 
 
 def test_full_finetuning_learns_in_bf16(tmp_path):

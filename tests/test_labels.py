@@ -147,7 +147,7 @@ def test_decimal_commas_remarks_and_lineages_are_no_lists(labels):
 
 
 def test_several_columns_are_flags_or_numbers():
-    flags = parse_columns({"x": ["1", "0", "NA"], "y": ["Yes", "", "FALSE"]})
+    flags = parse_columns({"x": ["1", "FALSE", "-"], "y": ["+", "", "-"]})
     assert (flags.multi_label, flags.names) == (True, ("x", "y"))
     assert_array_equal(flags.targets, [[1, 1], [0, NAN], [NAN, 0]])
     numbers = parse_columns({"x": ["1", "0", "NA"], "y": ["2,5", "", "-3"]})

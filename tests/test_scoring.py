@@ -139,3 +139,14 @@ def test_a_blend_joins_members_that_know_different_things_and_drops_the_rest():
     assert blend.shares == pytest.approx({"first": 2 / 3, "second": 1 / 3}, rel=0.03)
     assert blender.margins(blend(outputs, 4000)) == pytest.approx([0.5 * stats.norm.ppf(0.95)], rel=0.05)
     assert blender.blend({"wrong": -first}).weights == {}
+
+
+def test_a_rare_class_that_is_always_right_is_not_taken_for_chance():
+    truth = np.arange(100) < 3
+    resampled = Scorer(classes(1, 1), labelled(truth)).resampled(np.eye(2)[truth.astype(int), None])
+    assert interval(resampled["mcc"], 0.99) == pytest.approx([1, 1])
+
+
+def test_a_few_validation_rows_promise_no_narrow_interval():
+    outputs = np.array([0.5, -1, 2])[:, None, None]
+    assert Blender(NUMBER, np.zeros((1, 1)), labelled(outputs[:, 0])).margins(outputs)[0] > 1.6

@@ -10,6 +10,7 @@ from support import DNA, PROTEIN, random_sequences, tiny_model
 import bioseqlm
 from bioseqlm import BioseqlmError
 from bioseqlm.downstream.dealing import draw_split
+from bioseqlm.downstream.splits import SplitOptions, complete_split
 from bioseqlm.sequences import homology, mmseqs
 from bioseqlm.sequences.alignment import Aligner, Pieces
 from bioseqlm.sequences.corpus import Corpus
@@ -176,6 +177,15 @@ def test_finetune_splits_by_homology_or_audits_the_users_split(tmp_path, own_spl
     assert split["origin"] == ("table" if own_split else "by homology at 30% identity")
     relatives = split["scored_sequences_with_relatives_in_train"]
     assert relatives == {"identity": 0.3, "checked": split["test"], "found": found}
+
+
+def test_validation_rows_are_as_new_as_the_users_test_rows():
+    sequences = corpus([*families(0.5), *random_sequences(PROTEIN, [200] * 5, seed=99)])
+    split = complete_split(sequences, ["train"] * 60 + ["test"] * 5, None, "table", SplitOptions(0))
+    assert split.origin.endswith("by homology")
+    assert not homology.have_relatives(
+        sequences.select(split.valid), sequences.select(split.train), 0.3
+    ).any()
 
 
 def test_ids_stay_text(tmp_path):

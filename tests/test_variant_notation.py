@@ -30,13 +30,14 @@ def mutate(variants, wild=(WILD,), alphabet="protein", offset=0):
     [
         (["A4G", "a4g", " p.Ala4Gly", "p.(Ala4Gly)", "NP_01.2:p.A4G", "Ala4Gly", "mktgyiakqr"], "MKTGYIAKQR"),
         (["M1L:R10P", "R10P;M1L", "M1L, R10P", "M1L/R10P", "p.[Met1Leu;Arg10Pro]"], "LKTAYIAKQP"),
+        (["p.Met1Leu:p.Arg10Pro", "M1L:p.R10P", "NP_1:p.M1L;p.R10P"], "LKTAYIAKQP"),
         (["WT", "_wt", "p.=", "p.Ala4=", "A4A", WILD], WILD),
         (["A4del", "A4-", "p.Ala4del", "MKTYIAKQR", "MKT-YIAKQR"], "MKTYIAKQR"),
         (["A4_I6del", "p.Ala4_Ile6del"], "MKTAKQR"),
         (["A4_Y5insGW", "p.Ala4_Tyr5insGlyTrp", "A4insGW"], "MKTAGWYIAKQR"),
         (["A4_Y5delinsW", "p.Ala4_Tyr5delinsTrp"], "MKTWIAKQR"),
         (["A4_Y5dup"], "MKTAYAYIAKQR"),
-        (["A4*", "p.Ala4Ter", "p.Ala4*"], "MKT"),
+        (["A4*", "p.Ala4Ter", "p.Ala4*", "A4X", "p.Ala4X", "A4*:K8E", "MKT*YIAKQR"], "MKT"),
     ],
 )
 def test_spellings_of_protein_variants(spellings, expected):
@@ -58,6 +59,7 @@ def test_spellings_of_nucleotide_variants():
         "c.[1A>C;6C>G]": "CCGTAG",
     }
     assert mutate(spellings, ["ACGTAC"], "dna") == list(spellings.values())
+    assert mutate(["c.-1G>A:c.1T>G", "c.-2del"], ["ACGTAC"], "dna", offset=3) == ["ACAGAC", "AGTAC"]
 
 
 @given(st.text(PROTEIN, min_size=2, max_size=30), st.data())
@@ -93,6 +95,7 @@ def test_any_text_is_a_variant_or_a_clear_error(text):
             ["A3G", "Y4F"],
             r"variants\[0\]: A3G expects A at position 3, but the wild type has T.*--offset 1\.",
         ),
+        (["A43000004G", "Y43000005F"], "--offset -43000000"),
         (["W4G"], "No offset fits"),
         (["A5G"], "nearest of several offsets that fit is --offset -1"),
         ([*(f"{x}{n}W" for n, x in enumerate(WILD, 1)), "P4G"], r"variants\[10\].*Correct this one"),
@@ -119,6 +122,7 @@ def test_a_variant_that_does_not_fit_is_named(variants, message):
         ("v.csv", "id;sequence\na;MKTGYIAKQR\nb;MKTYIAKQR\n"),
         ("v.txt", "\ufeffA4G\r\n\r\nA4del\r\n"),
         ("v.txt", "# my variants\nA4G\nA4del\n"),
+        ("v.txt", "MKTGYIAKQR\nMKTYIAKQR\n"),
         ("v.fasta", ">a\nMKTGYIAKQR\n>b\nMKTYIAKQR\n"),
     ],
 )
@@ -146,6 +150,8 @@ def test_a_vcf_file(tmp_path):
 
     records = "chr1 2 . C T,<DEL>,CAA .", "2 3 rs1 GT G .", "chr2 6 . t a ."
     assert read(*records) == ["ATGTAC", "ACAAGTAC", "GGGTT", "GGGTTA"]
+    (tmp_path / "v.csv").write_text('#CHROM,POS,ID,REF,ALT,INFO\nchr1,2,.,C,"T,G",\n,,,,,\n')
+    assert mutate(tmp_path / "v.csv", ["ACGTAC"], "dna") == ["ATGTAC", "AGGTAC"]
     for record, message in {
         "chr1 1 . CGT A .": "line 3: chr1:1 CGT>A expects C at position 1, .* has A.*--offset 1",
         "chrX 1 . A C .": "no sequence 'chrX'",

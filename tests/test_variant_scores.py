@@ -93,14 +93,22 @@ def test_likelihood():
         scores(model, mutants, method="masked-marginals")
 
 
-def test_indels_take_a_local_method_and_large_ones_are_flagged(caplog):
+def test_indels_take_a_local_method_and_doubtful_rows_get_a_note(caplog):
     model = tiny_model()
-    table = bioseqlm.score(model, [WILD], variants=["A4G", "K2del", "Y5*"])
-    before, after = pseudo_likelihoods(model, WILD)[:10], pseudo_likelihoods(model, "M" + WILD[2:])[:9]
-    assert table["score"][1] == pytest.approx(10 * (after.mean() - before.mean()), abs=1e-3)
-    assert table["method"].tolist() == ["masked-marginals", *["local-pseudo-likelihood"] * 2]
-    assert table["note"].fillna("").tolist() == ["", "", "large change of length (-16)"]
-    assert "length" in caplog.text
+    variants = ["A4G", "K2del", "Q9_R10insG", "Y5*", "M1*", "A4B", "control"]
+    table, wild = bioseqlm.score(model, [WILD], variants=variants), pseudo_likelihoods(model, WILD)
+    shorter, longer = (pseudo_likelihoods(model, x) for x in ("M" + WILD[2:], f"{WILD[:9]}G{WILD[9:]}"))
+    expected = [
+        shorter[:9].sum() - wild[0] - wild[2:10].sum(),
+        longer[1:18].sum() - wild[1:17].sum() - wild[1:17].mean(),
+        pseudo_likelihoods(model, WILD[:4]).sum() - wild[:4].sum(),
+        np.nan,
+    ]
+    assert_allclose(table["score"][1:5], expected, atol=1e-3)
+    assert table["method"][:3].tolist() == ["masked-marginals", *["local-pseudo-likelihood"] * 2]
+    notes = [note.split()[0] for note in table["note"].fillna("-")]
+    assert notes == ["-", "-", "-", "large", "not", "has", "shares"]
+    assert "large change of length" in caplog.text
 
 
 @pytest.mark.parametrize(("position", "start"), [(0, 0), (100, 85), (199, 168)])
@@ -155,7 +163,7 @@ def test_the_inputs_columns_are_kept_as_they_are(tmp_path):
     header, first, second = (tmp_path / "out.csv").read_text().splitlines()
     assert header == "ID,Mutant,input_score,x,input_x,score,method,note"
     assert first.startswith("007,A4G,1.50,'=1+1,,")
-    assert second == "008,,2,b,c,,,not scored: no variant is spelt out"
+    assert second == "008,,2,b,c,,,not scored: it spells out no sequence"
 
 
 @pytest.fixture(scope="module")
@@ -201,6 +209,18 @@ def test_homologues_in_any_form_give_one_profile_that_is_blended_in(tmp_path, fa
         scores(
             model, variants, wild, homologs=write_fasta(tmp_path / "x.fa", random_sequences(PROTEIN, [70], 5))
         )
+
+
+def test_an_alignment_whose_closest_row_is_a_fragment(tmp_path, family):
+    wild, rows = family
+    distant = [row.replace("L", "I").replace("K", "R").replace("D", "E").replace("T", "S") for row in rows]
+    homologs = write_fasta(tmp_path / "f.afa", ["-" * 14 + wild[14:], *distant])
+    assert (
+        bioseqlm.score(tiny_model(), [wild], variants=[f"{wild[10]}11W"], homologs=homologs)["profile_score"][
+            0
+        ]
+        > -1
+    )
 
 
 def test_a_crowd_of_near_copies_does_not_outvote_the_family(tmp_path, family):

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 LONGEST = 10_000  # residues: a map of 400 MB
 _MOST_DRAWN = 12
+_MANY_PAIRS = 10**7
 _MOST_PIXELS = 1000  # along a side of a drawn map
 
 
@@ -47,6 +48,7 @@ def contacts_file(
     file: StrPath,
     output: StrPath,
     *,
+    min_probability: float = 0.0,
     precision: Precision = options.PRECISION,
     device: str = options.DEVICE,
     alphabet: Alphabet | None = None,
@@ -56,16 +58,22 @@ def contacts_file(
 ) -> None:
     """Stream `contacts` into a CSV file of `id`, `i`, `j` and `probability`, with i < j counted from 1.
 
-    The first 12 maps are drawn in a PNG file of the same name.
+    Pairs under `min_probability` are left out. The first 12 maps are drawn in a PNG file of the same name.
     """
+    if not 0 <= min_probability <= 1:
+        raise BioseqlmError(f"A probability cannot be {min_probability}. Give one from 0 to 1.")
     with results(output, force, [file]) as (write, draw):
         reading = ReadingOptions(alphabet, sequence_column, id_column)
         drawn: list[tuple[str, int, np.ndarray]] = []
         runner, read = _prepare(model, file, reading, device, precision)
+        if not min_probability and (pairs := int((read.corpus.lengths**2).sum() // 2)) > _MANY_PAIRS:
+            log.warning(
+                "The table will have about %s rows. --min-probability 0.1 keeps far fewer.", f"{pairs:,}"
+            )
         with progress_bar("Finding contacts", len(read.corpus.tokens)) as bar:
             for name, tokens in zip(read.ids, read.corpus, strict=True):
                 probabilities = contact_probabilities(runner, tokens)
-                i, j = np.nonzero(np.triu(~np.isnan(probabilities), 1))
+                i, j = np.nonzero(np.triu(probabilities >= min_probability, 1))
                 write(pd.DataFrame({"id": name, "i": i + 1, "j": j + 1, "probability": probabilities[i, j]}))
                 if len(drawn) < _MOST_DRAWN:
                     drawn.append((name, len(tokens), _shrunk(probabilities)))

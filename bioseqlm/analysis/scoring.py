@@ -91,6 +91,7 @@ def score(
             if not written:
                 raise BioseqlmError("There is no variant to score. Check --variants.")
             chosen = dict(zip(written, resolve(list(written.values()), corpus, offset), strict=True))
+            chosen = {row: x for row, x in chosen.items() if len(corpus[x.reference]) + x.growth}
             both_strands = both_strands or (given.is_vcf and tokenizer.alphabet == "dna")
         profile = (
             None
@@ -192,17 +193,20 @@ def _profile_score(profile: np.ndarray, wild_type: np.ndarray, variant: Variant)
 
 
 def _add_notes(table: pd.DataFrame, variants: dict[int, Variant], corpus: Corpus) -> None:
-    lengths = corpus.lengths
-    notes = {
-        row: f"large change of length ({variant.growth:+,})"
-        for row, variant in variants.items()
-        if abs(variant.growth) >= min(_LARGE_GROWTH, max(2, lengths[variant.reference] / 10))
-    }
-    if notes:
-        log.warning(
-            "%s change the length much, so their scores mostly reflect that.", counted(len(notes), "variant")
-        )
-    if unscored := table.index.difference(list(variants)).tolist():
-        log.warning("%s spell out no variant, and have no score.", counted(len(unscored), "row"))
-    if notes := notes | dict.fromkeys(unscored, "not scored: no variant is spelt out"):
-        table["note"] = pd.Series(notes)
+    lengths, standard = corpus.lengths, set(corpus.tokenizer.standard_ids.tolist())
+
+    def note(variant: Variant | None) -> str | None:
+        if variant is None:
+            return "not scored: it spells out no sequence"
+        length, new = lengths[variant.reference], b"".join(edit.tokens for edit in variant.edits)
+        if new and sum(edit.stop - edit.start for edit in variant.edits) > max(length / 2, _LARGE_GROWTH):
+            return "shares little with the wild type"
+        if abs(variant.growth) >= min(_LARGE_GROWTH, max(2, length / 10)):
+            return "large change of length, so the score means little"
+        return None if set(new) <= standard else "has an ambiguous or unknown letter"
+
+    notes = pd.Series([note(variants.get(row)) for row in table.index], dtype=object)
+    for text, count in notes.value_counts().items():
+        log.warning("A note on %s: %s.", counted(count, "row"), text)
+    if notes.notna().any():
+        table["note"] = notes

@@ -67,6 +67,7 @@ def contacts(
     model: shared.Model,
     file: shared.File,
     output: shared.OutputFile,
+    min_probability: Annotated[float, Option(help="Leave less likely pairs out of the table.")] = 0.0,
     force: shared.Force = False,
     alphabet: shared.Alphabet = None,
     sequence_column: shared.SequenceColumn = None,

@@ -43,7 +43,7 @@ class Assessment:
         self._outputs = dict(zip(members, outputs.swapaxes(0, 1), strict=True))
         self._final = self._apply(predictor.blend)
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self, is_test: bool) -> dict[str, Any]:
         blends = {
             "predictor": self._predictor.blend,
             "language_model_alone": self._blend(is_method),
@@ -57,7 +57,9 @@ class Assessment:
             gains["from_pretraining"] = self._gain(
                 singles[entries["untrained"]["repeats"]], singles["untrained"]
             )
-        guessing = interval(self._scorer.resampled(self._final)[self._metric], 0.99)
+        # Rows that also chose the members must clear a higher bar.
+        level = 0.99 if is_test else 0.999
+        guessing = interval(self._scorer.resampled(self._final)[self._metric], level)
         final = self._entry(blends["predictor"])
         final["scores"] |= self._further_scores()
         return {

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.stats import norm
 
 from bioseqlm.downstream.loss import Loss
 from bioseqlm.downstream.tasks import Labelled, Task
@@ -74,9 +75,14 @@ class Blender:
             return []
         margins = []
         for column in np.abs(outputs[self._is_known, :, 0] - self._targets.numpy()).T:
-            # With no validation label, all that is known is the labels' own spread.
-            errors = np.sort(column[~np.isnan(column)]).tolist() or [1.645]
-            margins.append(errors[min(math.ceil((len(errors) + 1) * COVERAGE), len(errors)) - 1])
+            errors = np.sort(column[~np.isnan(column)]).tolist()
+            rank = math.ceil((len(errors) + 1) * COVERAGE)
+            # With too few labels to say, all that is known is their own spread.
+            margins.append(
+                errors[rank - 1]
+                if rank <= len(errors)
+                else max([float(norm.ppf(0.5 + COVERAGE / 2)), *errors])
+            )
         return margins
 
     def _pull(self, outputs: np.ndarray) -> torch.Tensor:

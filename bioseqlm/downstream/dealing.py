@@ -62,13 +62,18 @@ def draw_split(
 
 
 def draw_validation(
-    corpus: Corpus, classes: np.ndarray | None, source: str, rng: np.random.Generator
-) -> np.ndarray:
-    """A random tenth validates and the rest trains. Copies stay together."""
-    splits = _deal(_distinct(corpus, source), classes, _SHARES_WITHOUT_TEST, rng)
+    corpus: Corpus, classes: np.ndarray | None, identity: float, source: str, rng: np.random.Generator
+) -> tuple[np.ndarray, str]:
+    """A tenth validates and the rest trains; and how. Relatives stay together if they can, and copies do."""
+    copies = _distinct(corpus, source)
+    if identity < 1 and len(corpus.tokens) <= homology.MOST_RESIDUES and mutated_positions(corpus) is None:
+        splits = _deal(homology.clusters(corpus, identity), classes, _SHARES_WITHOUT_TEST, rng)
+        if splits.mean() >= _SHARES_WITHOUT_TEST[1] / 2:
+            return splits, "by homology"
+    splits = _deal(copies, classes, _SHARES_WITHOUT_TEST, rng)
     if not splits.any():
         raise BioseqlmError(f"{source} has too few distinct sequences to spare any. Mark some rows as valid.")
-    return splits
+    return splits, "at random"
 
 
 def _distinct(corpus: Corpus, source: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from bioseqlm import options
 from bioseqlm.downstream.budget import LEAST_SHARE, Limits
 from bioseqlm.downstream.dataset import LabelOptions, read_dataset
 from bioseqlm.downstream.pairs import PairOptions, read_pairs
+from bioseqlm.downstream.predictor import former_parts
 from bioseqlm.downstream.property_training import PropertyTraining
 from bioseqlm.downstream.splits import SplitOptions
 from bioseqlm.downstream.translation import train_translator
@@ -96,6 +97,7 @@ def finetune(
     rows = open_table(name, sequence_column)
 
     if not (target_column or (rows.holds_pairs and not label_column)):
+        former_parts(folder.output, model)  # any refusal comes before the work
         labelling = LabelOptions(task, _listed(label_column), mask_column, both_strands, class_weights)
         dataset = read_dataset(rows, model.tokenizer, reading, labelling, splitting)
         return PropertyTraining(model, name, dataset, method, wanted, limits, runtime, seed, folder).run(

@@ -77,6 +77,8 @@ def fit_linear(bench: Workbench, examples: Examples, seconds: float, with_curve:
             elif (worse := worse + 1) == 2:
                 break
         assert best is not None
+        if time.monotonic() > deadline:
+            best.details["ended_by"] = "clock"
         return best
 
     fitted = fit(known)

@@ -1,9 +1,10 @@
 """What a search has done so far. It is kept on disk, so that the same command carries on from there."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -12,6 +13,8 @@ from bioseqlm.downstream.workbench import Fitted
 from bioseqlm.models.weights import read_weights, write_weights
 from bioseqlm.outputs import staged_file, staged_folder, write_json
 from bioseqlm.settings import parse_settings, read_json
+
+Decision = TypeVar("Decision")
 
 _STATE_FILE = "search.json"
 _OUTPUTS_FILE = "validation.safetensors"
@@ -23,6 +26,7 @@ class _State:
     validation_residues: int  # members are comparable only on the same rows
     finished: dict[str, dict[str, Any]] = field(default_factory=dict)  # each member's details
     left_out: dict[str, str] = field(default_factory=dict)  # and why
+    decisions: dict[str, Any] = field(default_factory=dict)
 
 
 class Journal:
@@ -50,6 +54,13 @@ class Journal:
             write_weights({"outputs": torch.from_numpy(fitted.outputs)}, folder / _OUTPUTS_FILE)
         self.fitted[name], self._state.finished[name] = fitted, fitted.details
         self._save()
+
+    def decided(self, question: str, decide: Callable[[], Decision]) -> Decision:
+        """What the clock had a say in is decided once, so that a checkpoint still fits after a restart."""
+        if question not in self._state.decisions:
+            self._state.decisions[question] = decide()
+            self._save()
+        return self._state.decisions[question]
 
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out[name] = reason

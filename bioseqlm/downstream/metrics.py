@@ -8,7 +8,6 @@ import warnings
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import coo_array
 from scipy.stats import rankdata
 
 from bioseqlm.downstream.tasks import Labelled, Task
@@ -45,10 +44,10 @@ class Scorer:
 
     def scores(self, outputs: np.ndarray) -> Scores:
         """Averaged over the targets."""
-        return {name: float(_mean(values)) for name, values in self.by_target(outputs).items()}
+        return {name: float(np.nan_to_num(_mean(values))) for name, values in self.by_target(outputs).items()}
 
     def resampled(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        """Each score [resamples]."""
+        """Each score [resamples]; NaN for one that drew only one label."""
         return {name: _mean(values) for name, values in self._scores(outputs, self._counts).items()}
 
     @cached_property
@@ -62,11 +61,10 @@ class Scorer:
 
         def total(values: np.ndarray | float, kinds: np.ndarray | int = 0, kind_count: int = 1) -> np.ndarray:
             """The sums [resamples, targets, kinds] of a value for each known target."""
-            places = self._units[rows], columns * kind_count + kinds
-            sums = coo_array(
-                (values + np.zeros(len(rows)), places), (self.units, known.shape[1] * kind_count)
-            )
-            return (counts @ sums.tocsc()).reshape(len(counts), -1, kind_count)
+            width = known.shape[1] * kind_count
+            places = self._units[rows] * width + columns * kind_count + kinds
+            sums = np.bincount(places, values + np.zeros(len(rows)), self.units * width)
+            return (counts @ sums.reshape(self.units, width)).reshape(len(counts), -1, kind_count)
 
         predictions, size = self._task.predictions(outputs), total(1)[..., 0]
 
@@ -104,7 +102,8 @@ class Scorer:
 
 
 def interval(resampled: np.ndarray, level: float = 0.95) -> list[float]:
-    return np.quantile(resampled, [(1 - level) / 2, (1 + level) / 2]).tolist()
+    defined = resampled[~np.isnan(resampled)]
+    return np.quantile(defined if len(defined) else [0.0], [(1 - level) / 2, (1 + level) / 2]).tolist()
 
 
 def _ranks(values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -120,4 +119,4 @@ def _correlation(covariance: np.ndarray, true_spread: np.ndarray, guess_spread: 
 
 def _mean(by_target: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return np.nan_to_num(np.nanmean(by_target, axis=-1))
+        return np.nanmean(by_target, axis=-1)

@@ -21,6 +21,7 @@ from bioseqlm.errors import BioseqlmError, counted
 from bioseqlm.formats import PREDICTOR_FORMAT
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.models.folder import load_model_folder, save_model
+from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.models.weights import read_weights, write_weights
 from bioseqlm.outputs import write_json
 from bioseqlm.progress import progress_bar
@@ -30,9 +31,9 @@ from bioseqlm.settings import STRICT, parse_settings, read_json
 
 log = logging.getLogger(__name__)
 
-CONFIG_FILE = "predictor.json"
-MEMBERS_FOLDER = "members"
-MODEL_FOLDER = "model"
+_CONFIG_FILE = "predictor.json"
+_MEMBERS_FOLDER = "members"
+_MODEL_FOLDER = "model"
 _TRAINING_FILE = "training.safetensors"
 
 
@@ -62,7 +63,7 @@ class Predictor:
 
     def outputs(self, corpus: Corpus) -> Iterator[np.ndarray]:
         """Blocks [rows, targets, classes or 1] that hold all the rows, in order."""
-        length = self.training.data.corpus.lengths[0]
+        length = int(np.median(self.training.data.corpus.lengths))
         if any(member.reads_positions for member in self.members.values()) and (
             others := int((corpus.lengths != length).sum())
         ):
@@ -84,10 +85,10 @@ class Predictor:
         base, data = self.files.base, self.training.data
         layers: tuple[int, ...] = ()
         if base is not None and any(map(self.files.reads_base, self.members.values())):
-            save_model(base.model, folder / MODEL_FOLDER)
+            save_model(base.model, folder / _MODEL_FOLDER)
             layers = base.layers
         for name, member in self.members.items():
-            self.files.save(member, folder / MEMBERS_FOLDER / name)
+            self.files.save(member, folder / _MEMBERS_FOLDER / name)
         arrays = {"tokens": data.corpus.tokens, "offsets": data.corpus.offsets, "targets": data.targets}
         if self.training.task.classes:
             arrays["targets"] = data.targets.astype(np.float32)
@@ -100,14 +101,14 @@ class Predictor:
             margins=self.margins,
             base_layers=layers,
         )
-        write_json(folder / CONFIG_FILE, asdict(stored))
+        write_json(folder / _CONFIG_FILE, asdict(stored))
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime) -> "Predictor":
-        path = folder / CONFIG_FILE
+        path = folder / _CONFIG_FILE
         if not path.is_file():
             raise BioseqlmError(
-                f"{folder} is not a predictor: it has no {CONFIG_FILE}. Give a folder that `finetune` wrote "
+                f"{folder} is not a predictor: it has no {_CONFIG_FILE}. Give a folder that `finetune` wrote "
                 "from labels; one from pairs goes to `generate --source`."
             )
         PREDICTOR_FORMAT.check(content := read_json(path), path)
@@ -115,10 +116,21 @@ class Predictor:
         training = TrainingSet(stored.task, _read_training(folder / _TRAINING_FILE, stored))
         base = None
         if stored.base_layers:
-            base = Embeddings(load_model_folder(folder / MODEL_FOLDER), runtime, stored.base_layers)
+            base = Embeddings(load_model_folder(folder / _MODEL_FOLDER), runtime, stored.base_layers)
         files = MemberFiles(training, runtime, base)
-        members = {name: files.load(folder / MEMBERS_FOLDER / name) for name in stored.members}
+        members = {name: files.load(folder / _MEMBERS_FOLDER / name) for name in stored.members}
         return cls(files, members, Blend(training.constant, stored.members), stored.margins)
+
+
+def former_parts(folder: Path, model: LanguageModel) -> list[Path]:
+    """The subfolders of an earlier predictor, which a new one replaces. A user's own are refused."""
+    stored = read_json(folder / _CONFIG_FILE) if (folder / _CONFIG_FILE).is_file() else {}
+    is_ours = {_MEMBERS_FOLDER: bool(stored), _MODEL_FOLDER: bool(stored.get("base_layers"))}
+    parts = [folder / name for name in is_ours if (folder / name).exists()]
+    for part in parts:
+        if not is_ours[part.name] or Path(model.name).resolve().is_relative_to(part.resolve()):
+            raise BioseqlmError(f"A predictor in {folder} would replace {part}. Choose another output.")
+    return parts
 
 
 def member_outputs(members: Mapping[str, Member], corpus: Corpus, task: Task) -> Iterator[np.ndarray]:
@@ -145,4 +157,4 @@ def _read_training(path: Path, stored: _Stored) -> Labelled:
         data = Labelled(corpus, arrays["targets"], stored.task.per_residue)
         if data.targets.shape == (data.row_offsets[-1], len(stored.task.targets)):
             return data
-    raise BioseqlmError(f"{path} does not fit {CONFIG_FILE}. Check that all files come from one predictor.")
+    raise BioseqlmError(f"{path} does not fit {_CONFIG_FILE}. Check that all files come from one predictor.")

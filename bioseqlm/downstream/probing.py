@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -64,21 +64,26 @@ class Probes:
         for_sequences = ["sites"] * bool(self._by_site) + ["attention"] * bool(self._pooled)
         return ["mlp", *for_sequences, "convolution"]
 
-    def embed(self, seconds: float, residues_per_second: float, share: float = 1.0) -> None:
-        """Up to that `share` of the training set, as time and space allow. What is cached takes no time."""
-        deadline, width = time.monotonic() + seconds, self.source.model.config.width
-        most_residues = min(_MOST_RESIDUES, _MOST_RESIDUE_BYTES // (2 * width))
-        most_rows = most_residues if self._train.per_residue else self._most_sequences
-        train = self._train.head(share * self._train.residues, most_rows)
-        if (affordable := seconds * residues_per_second) < RESIDUES_AT_ONCE:
-            train = train.head(affordable)
+    def embed_within(self, seconds: float, residues_per_second: float) -> int:
+        """As many training residues as time and space allow. What is cached takes no time."""
+        deadline, affordable = time.monotonic() + seconds, seconds * residues_per_second
+
+        def has_time(residues: int) -> bool:
+            return time.monotonic() + residues / residues_per_second < deadline
+
+        return self.embed(affordable if affordable < RESIDUES_AT_ONCE else math.inf, has_time)
+
+    def embed(self, most: float, has_time: Callable[[int], bool] = lambda _: True) -> int:
+        """The validation set, and up to `most` training residues. Gives their number."""
+        most_residues = min(_MOST_RESIDUES, _MOST_RESIDUE_BYTES // (2 * self.source.model.config.width))
+        train = self._train.head(most, most_residues if self._train.per_residue else self._most_sequences)
         count = residues = 0
         with progress_bar("Embedding", self._bench.valid.residues + train.residues) as bar:
             for part in self._bench.valid.corpus.parts(RESIDUES_AT_ONCE):
                 self._read(part, self._pooled + self._by_site + self._by_residue, self._valid_rows)
                 bar.update(len(part.tokens))
             for part in train.corpus.parts(RESIDUES_AT_ONCE):
-                if count and time.monotonic() + len(part.tokens) / residues_per_second > deadline:
+                if count and not has_time(len(part.tokens)):
                     break
                 if residues >= MOST_LINEAR_RESIDUES and len(self._by_residue) > 1:
                     self._choose_layer(train.first(count))
@@ -89,6 +94,7 @@ class Probes:
         self._train, self.is_embedded = train.first(count), True
         if (share := residues / self._bench.train.residues) < 1:
             log.info("Time and space allow the probes a random %.3g%% of the training set.", 100 * share)
+        return residues
 
     def fit(self, head: str, seconds: float) -> Fitted:
         if head in ("linear", "mlp") and self._pooled:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from bioseqlm.downstream import predictor as stored
 from bioseqlm.downstream.assessment import Assessment
 from bioseqlm.downstream.budget import Budget, Limits, embedding_rate
 from bioseqlm.downstream.dataset import Dataset
@@ -19,7 +18,7 @@ from bioseqlm.downstream.members.array_cache import ArrayCache
 from bioseqlm.downstream.members.files import MemberFiles
 from bioseqlm.downstream.members.homologue import TrainingSet
 from bioseqlm.downstream.metrics import main_metric
-from bioseqlm.downstream.predictor import Predictor
+from bioseqlm.downstream.predictor import Predictor, former_parts
 from bioseqlm.downstream.probing import frozen_embeddings
 from bioseqlm.downstream.search import Search, is_method
 from bioseqlm.downstream.verdict import verdict
@@ -38,6 +37,7 @@ log = logging.getLogger(__name__)
 _VALIDATION_SHARE = 0.08  # of the time, for one pass of the model
 _MOST_VALIDATION_ROWS = 100_000
 _MOST_VALIDATION_SEQUENCES = 5000
+_FEW_VALIDATION_ROWS = 20
 
 
 @dataclass
@@ -74,7 +74,7 @@ class PropertyTraining:
 
             predictor = self._choose(bench, journal, files)
             assessment = Assessment(bench, journal.fitted, predictor, scored)
-            metrics = self._description(len(validation)) | assessment.metrics()
+            metrics = self._description(len(validation)) | assessment.metrics(len(dataset.test) > 0)
             metrics["left_out"] = journal.left_out
             metrics["ended_by_clock"] = [
                 name for name, one in journal.fitted.items() if one.details.get("ended_by") == "clock"
@@ -85,7 +85,8 @@ class PropertyTraining:
                 predictor.save(folder)
                 write_json(folder / "metrics.json", metrics)
                 write_report(metrics, sentences, assessment.points(), folder / "report.html")
-                self._remove_former_members()
+                for former in former_parts(self.folder.output, self.model):
+                    shutil.rmtree(former)
         return metrics
 
     def _choose(self, bench: Workbench, journal: Journal, files: MemberFiles) -> Predictor:
@@ -136,12 +137,6 @@ class PropertyTraining:
             **asdict(self.limits),
         }
 
-    def _remove_former_members(self) -> None:
-        """Those of a predictor that --force replaces would be taken for the new one's."""
-        if (self.folder.output / stored.CONFIG_FILE).exists():
-            for name in (stored.MEMBERS_FOLDER, stored.MODEL_FOLDER):
-                shutil.rmtree(self.folder.output / name, ignore_errors=True)
-
     def _announce(self) -> None:
         dataset, task = self.dataset, self.dataset.task
         what = f" into {first_few(task.classes)}" if task.classes else ""
@@ -158,5 +153,9 @@ class PropertyTraining:
             f"{len(dataset.test):,}",
             self.runtime,
         )
-        if not any(len(np.unique(column[~np.isnan(column)])) > 1 for column in dataset.valid.targets.T):
+        if dataset.valid.is_known.sum() < _FEW_VALIDATION_ROWS:
+            log.warning(
+                "So few validation rows choose and calibrate a predictor poorly. Add rows if you can."
+            )
+        elif not any(len(np.unique(column[~np.isnan(column)])) > 1 for column in dataset.valid.targets.T):
             log.warning("The validation rows hold only one label, so they choose the settings poorly.")

@@ -1,10 +1,13 @@
 """Spends the time on baselines and methods, one member after another. A finished one is never redone."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
+
+import torch
 
 from bioseqlm.downstream import baselines
 from bioseqlm.downstream.budget import LEAST_SHARE, Budget, Limits
@@ -14,7 +17,7 @@ from bioseqlm.downstream.metrics import main_metric
 from bioseqlm.downstream.probing import Probes, frozen_embeddings
 from bioseqlm.downstream.tuning import default_training, tune
 from bioseqlm.downstream.workbench import Fitted
-from bioseqlm.errors import Diverged
+from bioseqlm.errors import BioseqlmError, Diverged
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.options import Method
 from bioseqlm.reports.names import METRIC_NAMES
@@ -93,11 +96,11 @@ class Search:
     def _probe_steps(self) -> list[_Step]:
         def fit(head: str, seconds: float) -> Fitted:
             started = time.monotonic()
-            # Later heads embed only after a restart, and then the cache has what the first had time for.
-            if not self._probes.is_embedded:
-                self._probes.embed(
-                    seconds * (0.9 if head == "linear" else 0.5), self._budget.residues_per_second
-                )
+            embed = partial(self._probes.embed_within, 0.9 * seconds, self._budget.residues_per_second)
+            residues = self._journal.decided("embedded residues", embed)
+            if not self._probes.is_embedded:  # after a restart, from the cache
+                self._probes.embed(residues)
+                started = time.monotonic()
             return self._probes.fit(head, max(seconds - (time.monotonic() - started), seconds / 10))
 
         return [
@@ -140,7 +143,8 @@ class Search:
             return seconds + details["seconds"] * (name != "probe-linear")
 
         ranked = sorted(filter(is_method, fitted), key=lambda name: self._bench.loss(fitted[name].outputs))
-        repeated = next((name for name in ranked if is_asked or cost(name) < budget.left()), ranked[0])
+        affordable = (name for name in ranked if is_asked or cost(name) < budget.left())
+        repeated = self._journal.decided("repeated method", lambda: next(affordable, ranked[0]))
 
         def fit(seconds: float) -> Fitted:
             model = LanguageModel.new(self._model.config, self._model.tokenizer, self._bench.seed)
@@ -148,7 +152,9 @@ class Search:
             if repeated.startswith("probe-"):
                 probes = Probes(self._bench, frozen_embeddings(model, self._bench.runtime, None))
                 deadline = time.monotonic() + seconds - budget.scoring_another_model()
-                probes.embed(seconds, budget.residues_per_second, fitted[repeated].details["training_share"])
+                probes.embed(
+                    math.ceil(fitted[repeated].details["training_share"] * self._bench.train.residues)
+                )
                 left = max(deadline - time.monotonic(), fitted[repeated].details["seconds"])
                 control = probes.fit(repeated.removeprefix("probe-"), left)
             else:
@@ -171,12 +177,15 @@ class Search:
         started = time.monotonic()
         try:
             fitted = step.fit(max(seconds, step.least_seconds))
-        except Diverged as error:
-            if not step.least_seconds:
+        except BioseqlmError as error:
+            lacks_memory = isinstance(error.__cause__, torch.OutOfMemoryError)
+            if not step.least_seconds or not (lacks_memory or isinstance(error, Diverged)):
                 raise
             log.warning("%s: %s It is left out.", step.name, error)
             folder.remove_checkpoints()
-            self._journal.leave_out(step.name, "since training diverged")
+            self._journal.leave_out(
+                step.name, "for lack of memory" if lacks_memory else "since training diverged"
+            )
             return
         fitted.details["seconds"] = time.monotonic() - started
         fitted.details["scoring_seconds"] = self._budget.scoring(fitted)

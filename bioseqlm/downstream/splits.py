@@ -11,12 +11,15 @@ from bioseqlm.errors import BioseqlmError, check_seed, shortened
 from bioseqlm.sequences import homology
 from bioseqlm.sequences.corpus import Corpus
 
+FEW_RELATIVES = 0.1  # of the test sequences
+
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "val", "dev", "validation"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _MOST_AUDITED = 300
+_MOST_CLUSTERED_UNASKED = 2_000_000  # residues: about a minute
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,12 @@ def complete_split(
         names, origin = np.array(given, SPLITS.dtype), "table"
         if "valid" not in given:
             rows = np.flatnonzero(names == "train")
-            drawn = draw_validation(
-                corpus.select(rows), None if classes is None else classes[rows], source, rng
+            train, test = corpus.select(rows), np.flatnonzero(names == "test")
+            identity = options.identity or _identity_apart(corpus, train, test, options)
+            drawn, how = draw_validation(
+                train, None if classes is None else classes[rows], identity, source, rng
             )
-            names[rows], origin = SPLITS[drawn], "table, with random validation rows"
+            names[rows], origin = SPLITS[drawn], f"table, with validation rows drawn {how}"
     train, valid, test = (np.flatnonzero(names == name) for name in SPLITS)
     return Split(rng.permutation(train), rng.permutation(valid), test, origin)
 
@@ -77,14 +82,7 @@ def complete_split(
 def audit(corpus: Corpus, split: Split, options: SplitOptions) -> dict[str, Any]:
     """The split's sizes, and how many of the scored sequences have a copy or a relative in training."""
     scored, train = split.test if len(split.test) else split.valid, corpus.select(split.train)
-    valid, relatives = corpus.select(split.valid), None
-    if len(train.tokens) <= homology.MOST_RESIDUES:
-        sample = corpus.select(np.random.default_rng(options.seed).permutation(scored)[:_MOST_AUDITED])
-        identity = homology.DEFAULT_IDENTITY[corpus.tokenizer.alphabet]
-        if options.identity not in (None, 1):
-            identity = options.identity
-        found = homology.have_relatives(sample, train, identity)
-        relatives = {"identity": identity, "checked": len(found), "found": int(found.sum())}
+    valid = corpus.select(split.valid)
     return {
         "origin": split.origin,
         "train": len(split.train),
@@ -93,5 +91,29 @@ def audit(corpus: Corpus, split: Split, options: SplitOptions) -> dict[str, Any]
         "scored_sequences_also_in_train": corpus.select(scored).count_also_in(train),
         "valid_sequences_also_in_train": valid.count_also_in(train),
         "test_sequences_also_in_valid": corpus.select(split.test).count_also_in(valid),
-        "scored_sequences_with_relatives_in_train": relatives,
+        "scored_sequences_with_relatives_in_train": _relatives(corpus, scored, train, options),
     }
+
+
+def _relatives(
+    corpus: Corpus, rows: np.ndarray, train: Corpus, options: SplitOptions
+) -> dict[str, Any] | None:
+    """At the default identity or under it. At the split's own, a loose split would seem to leak nothing."""
+    if len(train.tokens) > homology.MOST_RESIDUES:
+        return None
+    sample = corpus.select(np.random.default_rng(options.seed).permutation(rows)[:_MOST_AUDITED])
+    identity = min(homology.DEFAULT_IDENTITY[corpus.tokenizer.alphabet], options.identity or 1)
+    found = homology.have_relatives(sample, train, identity)
+    return {"identity": identity, "checked": len(found), "found": int(found.sum())}
+
+
+def _identity_apart(corpus: Corpus, train: Corpus, test: np.ndarray, options: SplitOptions) -> float:
+    """Validation rows should be as new to the predictor as the test rows are. 1 stands for a random draw."""
+    if not len(test) or len(train.tokens) > _MOST_CLUSTERED_UNASKED:
+        return 1
+    relatives = _relatives(corpus, test, train, options)
+    return (
+        relatives["identity"]
+        if relatives and relatives["found"] < FEW_RELATIVES * relatives["checked"]
+        else 1
+    )

@@ -20,7 +20,7 @@ from bioseqlm.options import TaskName
 
 _CLASSES = ("absent", "present")
 _FLAGS = {
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "negative", "absent", "-"), 0.0),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "negative", "absent"), 0.0),
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "positive", "present", "+"), 1.0),
 }
 _NO_LABEL = {"none", "-", "[]"}
@@ -54,6 +54,8 @@ def _from_columns(columns: Mapping[str, Sequence[LabelCell]], task: TaskName | N
 
 
 def _flags(cells: Sequence[LabelCell], per_residue: bool) -> np.ndarray:
+    # A dash means absent beside +, and not measured beside anything else.
+    meanings = _FLAGS | ({"-": 0.0} if any("+" in cell.label for cell in cells) else {})
     flags = []
     for cell in cells:
         values = [value.lower() for value in unmasked_values(cell, per_residue)]
@@ -62,7 +64,7 @@ def _flags(cells: Sequence[LabelCell], per_residue: bool) -> np.ndarray:
                 f"{cell.place}: the label is {shortened(min(strays))!r}. Several label columns hold numbers, "
                 "or 1 and 0 for present and absent. For named classes, train a predictor for each column."
             )
-        flags += [_FLAGS.get(value, np.nan) for value in values]
+        flags += [meanings.get(value, np.nan) for value in values]
     return np.array(flags)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bioseqlm.downstream.metrics import FEWEST_UNITS
+from bioseqlm.downstream.splits import FEW_RELATIVES
 from bioseqlm.errors import counted
 from bioseqlm.reports.names import METRIC_NAMES, NO_RELATIVE, listed
 
 _FEWEST_IN_GROUP = 30
-_MANY_RELATIVES = 0.1
 _FEWEST_TO_DOUBT = 100
 _FAR_OFF = 0.1
 
@@ -27,6 +27,8 @@ def verdict(metrics: Mapping[str, Any]) -> list[str]:
     if not metrics["beats_guessing"]:
         return [f"Nothing was learned that the {rows} can show: {result}, and guessing earns 0."]
     learned = f"The predictor beats guessing, which earns 0: on the {rows} its {result}."
+    if metrics["scored_on"] == "valid":
+        learned += " There are no test rows, and these also chose the members, so all this is optimistic."
     return [learned, *_credit(metrics), *_reach(metrics), *_doubts(metrics)]
 
 
@@ -57,8 +59,6 @@ def _gain(subject: str, gain: Mapping[str, Any], other: str) -> str:
 def _reach(metrics: Mapping[str, Any]) -> Iterator[str]:
     """How far the score carries to new sequences."""
     split = metrics["split"]
-    if metrics["scored_on"] == "valid":
-        yield "The table has no test rows. These rows also chose the settings, so the score is optimistic."
     if copies := split["scored_sequences_also_in_train"]:
         yield f"The score includes {counted(copies, 'sequence')} that training also has."
     if not (relatives := split["scored_sequences_with_relatives_in_train"]):
@@ -70,7 +70,7 @@ def _reach(metrics: Mapping[str, Any]) -> Iterator[str]:
         f"{100 * relatives['identity']:g}% identity or more"
     )
     remote: Mapping[str, Any] = next(iter(metrics["by_identity"]), {})
-    if share < _MANY_RELATIVES:
+    if share < FEW_RELATIVES:
         yield f"{related}, so the score should hold for new sequences of this kind."
     elif (
         remote.get("identity") == NO_RELATIVE

@@ -15,6 +15,8 @@ from bioseqlm.downstream.views import Views
 from bioseqlm.inference.runtime import Runtime
 from bioseqlm.training.run_folder import RunFolder
 
+_USUAL_SHARE = 0.9
+
 
 class Fitted(NamedTuple):
     member: Member
@@ -52,14 +54,16 @@ class Workbench:
 
     @cached_property
     def length(self) -> int:
-        """That of all the sequences, where a position may mean the same in each; or else 0."""
-        lengths = np.concatenate([self.training.data.corpus.lengths, self.train.corpus.lengths])
-        return 0 if self.task.per_residue or np.ptp(lengths) else int(lengths[0])
+        """That of nearly all the sequences, where a position may mean the same in each; or else 0."""
+        lengths = self.training.data.corpus.lengths
+        usual = int(np.median(lengths))
+        is_usual = np.mean(lengths == usual) >= _USUAL_SHARE and usual in self.train.corpus.lengths
+        return usual if is_usual and not self.task.per_residue else 0
 
     @cached_property
     def sites(self) -> tuple[int, ...]:
-        """The positions at which training sequences of one length differ."""
+        """The positions at which the training sequences of that length differ."""
         if not self.length:
             return ()
-        tokens = self.train.corpus.tokens.reshape(-1, self.length)
+        tokens = np.stack([one for one in self.train.corpus if len(one) == self.length])
         return tuple(np.flatnonzero(np.ptp(tokens, axis=0)).tolist())

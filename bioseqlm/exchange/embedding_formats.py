@@ -58,9 +58,12 @@ def _write_hdf5(stored: Embeddings, path: Path) -> None:
 def _write_npz(stored: Embeddings, path: Path) -> None:
     # One array at a time, where numpy.savez would want them all in memory.
     with ZipFile(path, "w") as archive:
-        for name, rows in zip(safe_names(stored.ids, for_files=True), stored, strict=True):
+        for name, original, rows in zip(
+            safe_names(stored.ids, for_files=True), stored.ids, stored, strict=True
+        ):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, rows)
+            archive.getinfo(f"{name}.npy").comment = original.encode()[:65_535]
 
 
 def _write_parquet(stored: Embeddings, path: Path) -> None:

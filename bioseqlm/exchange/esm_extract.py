@@ -1,9 +1,11 @@
 """What fair-esm's `esm-extract` writes: a .pt file for each sequence, named after its header."""
 
 import copy
+import hashlib
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ from bioseqlm.inference.runner import Runner
 from bioseqlm.inference.runtime import choose_runtime
 from bioseqlm.models.loading import ModelSource, as_model
 from bioseqlm.options import ESM_TRUNCATION, EsmPart, StrPath
-from bioseqlm.outputs import staged_folder
+from bioseqlm.outputs import staged_file
 from bioseqlm.progress import progress_bar
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.encoding import encode_records
@@ -43,6 +45,8 @@ def esm_extract(
     force: bool = False,
 ) -> None:
     """Write the .pt files of fair-esm's `esm-extract` into the folder `output`, in fp32 as it does.
+
+    A run that was cut off carries on when the call is repeated.
 
     Args:
         include: Any of "mean", "per_tok", "bos" and "contacts".
@@ -68,10 +72,6 @@ def esm_extract(
     records = (Record(header.strip(), "", text, f"record {number}") for number, (header, text) in entries)
     read = encode_records(records, source, model.tokenizer, model.tokenizer.alphabet)
     files = [f"{name}.pt" for name in safe_names(read.ids, for_files=True)]
-    if not force and (present := [name for name in files if Path(output, name).exists()]):
-        raise BioseqlmError(
-            f"{output} already has {first_few(present, 3)}. Choose another folder, or give --force."
-        )
     corpus = _truncated(read.corpus, read.ids, truncation_seq_length)
 
     # fair-esm reads a sequence in one piece, even past the length that the model was trained on.
@@ -85,26 +85,55 @@ def esm_extract(
         )
     runner = Runner(model, runtime)
     log.info("Embedding %s with %s, in %s.", corpus, model.name, runtime)
-    with staged_folder(output, force=True) as folder, progress_bar("Embedding", len(corpus.tokens)) as bar:
+    job = repr((model.fingerprint(), corpus.fingerprint(), files, sorted(parts), layers))
+    with (
+        _unfinished(Path(output), files, job, force) as missing,
+        progress_bar("Embedding", int(corpus.lengths[missing].sum())) as bar,
+    ):
         # The start token is the one before the first residue.
-        pieces = (
-            x._replace(wanted=np.append(-1, x.wanted)) for x in runner.pieces(corpus, range(len(corpus)), bar)
-        )
+        pieces = (x._replace(wanted=np.append(-1, x.wanted)) for x in runner.pieces(corpus, missing, bar))
         for piece, states in runner.states(pieces, layers):
-            by_layer = dict(zip(layers, torch.from_numpy(states).unbind(1), strict=True))
-            result: dict[str, Any] = {"label": read.ids[piece.sequence]}
-            if "per_tok" in parts:
-                result["representations"] = {
-                    layer: x[1:].clone(memory_format=torch.contiguous_format) for layer, x in by_layer.items()
-                }
-            if "mean" in parts:
-                result["mean_representations"] = {layer: x[1:].mean(0) for layer, x in by_layer.items()}
-            if "bos" in parts:
-                result["bos_representations"] = {layer: x[0].clone() for layer, x in by_layer.items()}
+            result = {"label": read.ids[piece.sequence], **_representations(states, layers, parts)}
             if "contacts" in parts:
                 result["contacts"] = torch.from_numpy(contact_probabilities(runner, piece.tokens).copy())
-            with (folder / files[piece.sequence]).open("wb") as file:
+            with (
+                staged_file(Path(output, files[piece.sequence]), force=True) as staged,
+                staged.open("wb") as file,
+            ):
                 torch.save(result, file)
+
+
+def _representations(states: np.ndarray, layers: Sequence[int], parts: Collection[str]) -> dict[str, Any]:
+    kinds: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
+        "per_tok": ("representations", lambda rows: rows[1:]),
+        "mean": ("mean_representations", lambda rows: rows[1:].mean(0)),
+        "bos": ("bos_representations", lambda rows: rows[0]),
+    }
+    return {
+        key: {layer: torch.tensor(take(states[:, index])) for index, layer in enumerate(layers)}
+        for part, (key, take) in kinds.items()
+        if part in parts
+    }
+
+
+@contextmanager
+def _unfinished(folder: Path, files: Sequence[str], job: str, force: bool) -> Iterator[list[int]]:
+    """Yield the indices of the files to write. A mark in the folder lets the same job carry on."""
+    mark = folder / f".unfinished-{hashlib.sha256(job.encode()).hexdigest()[:16]}"
+    present = [name for name in files if (folder / name).exists()]
+    if not mark.exists():
+        if present and not force:
+            raise BioseqlmError(
+                f"{folder} already has {first_few(present, 3)}. Choose another folder, or give --force."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in (*(folder / name for name in present), *folder.glob(".unfinished-*")):
+            path.unlink()
+        mark.touch()
+    elif present:
+        log.info("Carrying on after %s.", counted(len(present), "file"))
+    yield [index for index, name in enumerate(files) if not (folder / name).exists()]
+    mark.unlink()
 
 
 def _truncated(corpus: Corpus, ids: Sequence[str], length: int) -> Corpus:

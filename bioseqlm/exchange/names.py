@@ -28,7 +28,8 @@ def safe_names(ids: Sequence[str], for_files: bool) -> list[str]:
         return unicodedata.normalize("NFC", name).casefold() if for_files else name
 
     taken, counts, collisions = set(map(key, names)), dict[str, int](), []
-    for index, name in enumerate(names):
+    # An id that needed no rewriting keeps its name, before one that came to look like it.
+    for index, name in sorted(enumerate(names), key=lambda entry: entry[1] != ids[entry[0]]):
         if key(name) in counts:
             while key(names[index]) in taken:
                 counts[key(name)] += 1
@@ -38,7 +39,7 @@ def safe_names(ids: Sequence[str], for_files: bool) -> list[str]:
         counts.setdefault(key(name), 1)
     if collisions:
         log.warning(
-            "%s collide with earlier ones, and are numbered: %s.",
+            "%s collide with others, and are numbered: %s.",
             counted(len(collisions), "name"),
             first_few(collisions),
         )

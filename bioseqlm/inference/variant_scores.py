@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ def _by_marginals(
 
 class _Stretch(NamedTuple):
     tokens: bytes
-    positions: range  # whose log-probabilities are summed; the length stands for the end token
+    positions: Sequence[int]  # whose log-probabilities are summed; the length stands for the end token
 
 
 def _by_whole_stretches(
@@ -108,27 +109,46 @@ def _by_whole_stretches(
             of = dict(zip(wanted, logs, strict=True))
             for wild, mutant in pairs:
                 before, after = (of[tokens][positions] for tokens, positions in (wild, mutant))
-                # Locally, the lengths are evened out, or every deletion would gain by having fewer terms.
-                yield (after.mean() * len(before) if method == LOCAL else after.sum()) - before.sum()
+                # Locally, an inserted residue counts by how it fits beside the wild type's residues there.
+                extra = (len(after) - len(before)) * before.mean() if method == LOCAL and len(before) else 0
+                yield after.sum() - before.sum() - extra
 
 
-def _stretches(
-    variant: Variant, reference: np.ndarray, context: int, method: str
-) -> tuple[_Stretch, _Stretch]:
+def _stretches(variant: Variant, reference: np.ndarray, context: int, method: str) -> list[_Stretch]:
+    """The wild type's, and the variant's."""
     first, last = variant.edits[0].start, variant.edits[-1].stop
-    # Both must fit the context, and have flanks however long the edits are.
-    size = max(context - max(variant.growth, 0), last - first + min(2 * _LOCAL_REACH, context // 2))
-    start, stop = around(first, last, len(reference), context if len(reference) <= context else size)
-    wild, mutant = reference[start:stop], variant.applied_to(reference, start, stop)
-    if not len(mutant):
-        raise BioseqlmError(
-            "A variant deletes the whole sequence, which leaves nothing to score. Leave it out."
-        )
-    head, tail = 0, -(method == "likelihood" and stop == len(reference))
     if method == LOCAL:
-        head, tail = max(0, first - start - _LOCAL_REACH), max(0, stop - last - _LOCAL_REACH)
-    before, after = (_Stretch(tokens.tobytes(), range(head, len(tokens) - tail)) for tokens in (wild, mutant))
-    return before, after
+        start, stop = max(0, first - context), min(len(reference), last + context)
+    else:
+        # Both should fit the context, and have flanks however long the edits are.
+        size = max(context - max(variant.growth, 0), last - first + min(2 * _LOCAL_REACH, context // 2))
+        start, stop = around(first, last, len(reference), context if len(reference) <= context else size)
+    texts = reference[start:stop], variant.applied_to(reference, start, stop)
+    positions: Sequence[Sequence[int]]
+    if method == LOCAL:
+        positions = _near_edits(variant, start, stop)
+    else:
+        has_end = method == "likelihood" and stop == len(reference)
+        positions = [range(len(tokens) + has_end) for tokens in texts]
+    return [_Stretch(tokens.tobytes(), places) for tokens, places in zip(texts, positions, strict=True)]
+
+
+def _near_edits(variant: Variant, start: int, stop: int) -> list[Sequence[int]]:
+    """The flanks, which both have, and the first new residues. A deleted one would only reward its loss."""
+    wild: list[int] = []
+    mutant: list[int] = []
+    shift = -start
+    for previous, edit in pairwise([None, *variant.edits, None]):
+        kept = range(previous.stop if previous else start, edit.start if edit else stop)
+        flanks = {*(kept[:_LOCAL_REACH] if previous else ()), *(kept[-_LOCAL_REACH:] if edit else ())}
+        wild += [place - start for place in flanks]
+        mutant += [place + shift for place in flanks]
+        if edit is not None:
+            new = min(len(edit.tokens), _LOCAL_REACH)
+            wild += range(edit.start - start, min(edit.stop, edit.start + new) - start)
+            mutant += range(edit.start + shift, edit.start + shift + new)
+            shift += len(edit.tokens) - (edit.stop - edit.start)
+    return [wild, mutant]
 
 
 def _masked_pieces(

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _GAP = 255
 _ALIGNMENT_FORMATS = {"# STOCKHOLM": "stockholm", "CLUSTAL": "clustal"}
 _MOST_HOMOLOGUES = 20_000
+_MOST_GUIDES = 200
 _PSEUDOCOUNTS = 10  # PSI-BLAST's weight for the substitution matrix, against the letters seen
 _BLOSUM_UNIT = np.log(2) / 2  # half a bit
 
@@ -48,7 +49,8 @@ def read_family(path: str, wild_type: Corpus, reading: ReadingOptions) -> np.nda
         raise BioseqlmError(f"{path} holds no sequence that aligns with the wild type. Check both files.")
     covered = (rows != _GAP).any(0).mean()
     how = "aligned here" if columns is None else "as aligned in the file"
-    log.info(
+    log.log(
+        logging.INFO if covered > 0.8 else logging.WARNING,
         "%s: %s, %s, cover %.0f%% of the wild type.",
         path,
         counted(len(rows), "distinct homologue"),
@@ -123,10 +125,11 @@ def _columns(texts: list[str], corpus: Corpus) -> tuple[list[np.ndarray], int] |
 
 
 def _from_alignment(columns: list[np.ndarray], width: int, corpus: Corpus, wild_type: Corpus) -> np.ndarray:
-    """The wild type takes the columns of the row that is most like it."""
+    """The wild type takes the columns of the row most like it, and where that ends, of the next ones."""
     places = np.full(len(wild_type[0]), width)
-    for own, row, theirs, _ in _matches(corpus, wild_type, most=1, both_strands=False):
-        places[own] = columns[row][theirs]
+    for own, row, theirs, _ in _matches(corpus, wild_type, _MOST_GUIDES, both_strands=False):
+        is_open = (places[own] == width) & ~np.isin(columns[row][theirs], places)
+        places[own[is_open]] = columns[row][theirs[is_open]]
     rows = np.empty((len(corpus), len(places)), np.uint8)
     for index, tokens in enumerate(corpus):
         spread = np.full(width + 1, _GAP, np.uint8)

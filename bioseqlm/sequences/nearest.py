@@ -15,6 +15,7 @@ from bioseqlm.sequences.word_index import WordIndex
 
 # Of like-length targets that one query is aligned with. Related proteins may share no word.
 _RESIDUES_SEARCHED = {True: 400_000, False: 20_000}
+_MOST_DIFFERENT = 0.4  # of the positions, for a query to be one of a library
 _MOST_TRACED = 2  # of a query's best-scoring targets
 
 
@@ -22,6 +23,13 @@ class Match(NamedTuple):
     identity: float  # 0 if nothing aligns better than by chance
     target: int  # the index of its sequence
     pairs: np.ndarray  # [n, 2] aligned residues of the query and the target; none across strands
+
+
+class _Library(NamedTuple):
+    indices: np.ndarray  # of the variants that have the usual length
+    by_site: np.ndarray  # their tokens [length, variants]
+    first: np.ndarray
+    distances: np.ndarray  # of each from the first
 
 
 _NO_MATCH = Match(0.0, -1, np.empty((0, 2), np.int32))
@@ -50,14 +58,17 @@ class NearestSearch:
 
     def _among_variants(self, query: np.ndarray) -> Match:
         """In a library, all would align with all. Counting the differences is far quicker."""
-        if self._library is None or len(query) != self._library[1].shape[1]:
+        if (library := self._library) is None or len(query) != len(library.first):
             return _NO_MATCH
-        indices, variants = self._library
-        shares = (variants == query).mean(1)
-        if shares.max() < 0.8:
+        # Only where the query differs from the first variant do the distances differ from that one's.
+        sites = np.flatnonzero(query != library.first)
+        if len(sites) > _MOST_DIFFERENT * len(query):
             return _NO_MATCH
+        letters = library.by_site[sites]
+        gains = (letters == query[sites, None]).sum(0) - (letters == library.first[sites, None]).sum(0)
+        distances = library.distances - gains
         pairs = np.arange(len(query), dtype=np.int32)[:, None].repeat(2, axis=1)
-        return Match(float(shares.max()), int(indices[shares.argmax()]), pairs)
+        return Match(float(1 - distances.min() / len(query)), int(library.indices[distances.argmin()]), pairs)
 
     def _align(self, queries: Pieces) -> list[Match]:
         targets, aligner, words = self._index
@@ -94,10 +105,10 @@ class NearestSearch:
         return pieces, Aligner(pieces), WordIndex(pieces)
 
     @cached_property
-    def _library(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The indices of the variants that have the usual length, and their tokens."""
+    def _library(self) -> _Library | None:
         if mutated_positions(self._targets) is None:
             return None
         lengths = self._targets.lengths
         indices = np.flatnonzero(lengths == int(np.median(lengths)))
-        return indices, np.stack([self._targets[index] for index in indices])
+        by_site = np.stack([self._targets[index] for index in indices], axis=1)
+        return _Library(indices, by_site, by_site[:, 0], (by_site != by_site[:, :1]).sum(0))

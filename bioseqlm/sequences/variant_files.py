@@ -1,13 +1,15 @@
 """Variants from a table, a plain list, a FASTA file of mutated sequences or a VCF file."""
 
+import csv
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile, islice
 from pathlib import Path
 
-from bioseqlm.errors import BioseqlmError, did_you_mean, first_few, shortened
+from bioseqlm.errors import BioseqlmError, first_few, shortened
 from bioseqlm.options import Alphabet, StrPath
 from bioseqlm.sequences.reading import open_file
 from bioseqlm.sequences.table_formats import TABLES_BY_SUFFIX
@@ -20,6 +22,8 @@ VariantSource = StrPath | Iterable[str]
 
 _NOTATION_COLUMNS = ("mutant", "variant", "mutation", "mutants", "variants", "mutations", "hgvs")
 _SEQUENCE_COLUMNS = ("mutated_sequence", "sequence")
+_BASES = re.compile(r"[A-Za-z]+")
+_LOOKS_LIKE_A_SEQUENCE = re.compile(r"[A-Z*-]{10,}")
 _FILE_SUFFIX = re.compile(r"\.[a-z]+2?$", re.IGNORECASE)
 _LOOKS_LIKE_A_VARIANT = re.compile(
     r"(\S+:)?[pcgnrm]\.\S+|wt|([a-z]|[a-z]{3})-?\d+[a-z*=_-][^,\t]*", re.IGNORECASE
@@ -41,14 +45,18 @@ def read_variants(
         return _from_list(((f"variants[{index}]", str(text)) for index, text in enumerate(source)), alphabet)
     path = os.fspath(source)
     # Unlike Path.exists, this accepts a long list.
-    is_list = not os.path.exists(path) and not _FILE_SUFFIX.search(path)  # noqa: PTH110
-    if is_list and _LOOKS_LIKE_A_VARIANT.fullmatch(path.split(",")[0]):
+    is_no_file = not os.path.exists(path) and not _FILE_SUFFIX.search(path)  # noqa: PTH110
+    if is_no_file and _LOOKS_LIKE_A_VARIANT.fullmatch(path.split(",")[0]):
         return _from_list((("--variants", text) for text in path.split(",")), alphabet)
     if Path(path).suffix.lower() not in TABLES_BY_SUFFIX:
         head = [line.strip() for line in islice(read_lines(path), 50) if line.strip()]
-        if any(line.lower().startswith(("##fileformat=vcf", "#chrom")) for line in head):
+        if any(line.lower().lstrip('"').startswith(("##fileformat=vcf", "#chrom")) for line in head):
             return _from_vcf(path, alphabet, reference_ids)
-        if not column and _LOOKS_LIKE_A_VARIANT.fullmatch(next((x for x in head if x[0] != "#"), "")):
+        first = next((line for line in head if line[0] != "#"), "")
+        is_list = all(map(_LOOKS_LIKE_A_VARIANT.fullmatch, first.split(","))) or bool(
+            _LOOKS_LIKE_A_SEQUENCE.fullmatch(first)
+        )
+        if is_list and not column:
             lines = enumerate(map(str.strip, read_lines(path)), start=1)
             return _from_list(((f"{path}, line {n}", x) for n, x in lines if x and x[0] != "#"), alphabet)
     names = (*_NOTATION_COLUMNS, "hgvs_pro" if alphabet == "protein" else "hgvs_nt", *_SEQUENCE_COLUMNS)
@@ -92,31 +100,36 @@ def _from_vcf(path: str, alphabet: Alphabet, reference_ids: Sequence[str]) -> Va
     if alphabet == "protein":
         raise BioseqlmError(f"{path} is a VCF file, which needs a DNA model and its reference genome.")
     numbered = enumerate(read_lines(path), start=1)
-    lines = dropwhile(lambda entry: not entry[1].upper().startswith("#CHROM"), numbered)
-    number, header = next(lines, (1, ""))
-    if header.upper().split()[:5] != ["#CHROM", "POS", "ID", "REF", "ALT"]:
+    lines = dropwhile(lambda entry: not entry[1].upper().lstrip('"').startswith("#CHROM"), numbered)
+    _, header = next(lines, (1, ""))
+    # A spreadsheet may have saved it, with its own separator and quotes.
+    separator = next((mark for mark in "\t,;" if mark in header), " ")
+
+    def split(line: str) -> list[str]:
+        cells = next(
+            csv.reader([line.strip(" \r\n")], delimiter=separator, skipinitialspace=separator == " ")
+        )
+        return [cell.strip() for cell in cells]
+
+    table = VariantTable(split(header.replace("#", "", 1)), is_vcf=True)
+    if [name.upper() for name in table.headings[:5]] != ["CHROM", "POS", "ID", "REF", "ALT"]:
         raise BioseqlmError(f"{path} lacks the line '#CHROM POS ID REF ALT'. Add it above the records.")
-    table = VariantTable(_cells(header.removeprefix("#")), is_vcf=True)
     indices = {_plain(name): index for index, name in enumerate(reference_ids)}
     indices |= {name: index for index, name in enumerate(reference_ids)}
+    counts = Counter(reference_ids)
     for number, line in lines:
-        if not line.strip() or line.startswith("#"):
+        place, cells = f"{path}, line {number}", split(line)
+        if not any(cells) or cells[0].startswith("#"):
             continue
-        place, cells = f"{path}, line {number}", _cells(line)
-        if (
-            len(cells) != len(table.headings)
-            or not re.fullmatch(r"\d{1,12}", cells[1])
-            or not cells[3].isalpha()
-        ):
+        is_whole = len(cells) == len(table.headings) and re.fullmatch(r"\d{1,12}", cells[1])
+        if not (is_whole and _BASES.fullmatch(cells[3])):
             raise BioseqlmError(f"{place} is not a whole VCF record. Check for a truncated or edited file.")
         if (reference := indices.get(cells[0], indices.get(_plain(cells[0])))) is None:
-            known = (
-                did_you_mean(cells[0], reference_ids)
-                if len(reference_ids) < 6
-                else f"It has {first_few(reference_ids)}."
+            raise BioseqlmError(
+                f"{place}: the reference has no sequence {shortened(cells[0])!r}, only "
+                f"{first_few(reference_ids)}. Give the genome that the variants were called on."
             )
-            raise BioseqlmError(f"{place}: the reference has no sequence {shortened(cells[0])!r}. {known}")
-        if reference_ids.count(reference_ids[reference]) > 1:
+        if counts[reference_ids[reference]] > 1:
             raise BioseqlmError(f"{place}: the reference has several sequences {cells[0]!r}. Keep one.")
         for allele, written in _alleles(cells, place, reference):
             table.rows.append([*cells[:4], allele, *cells[5:]])
@@ -129,11 +142,7 @@ def _alleles(cells: list[str], place: str, reference: int) -> Iterator[tuple[str
     for allele in cells[4].split(","):
         change = Change(start, start + len(old), allele, tuple(enumerate(old, start)))
         text = f"{cells[0]}:{cells[1]} {shortened(old, 20)}>{shortened(allele, 20)}"
-        yield allele, Written(text, place, [change], reference) if allele.isalpha() else None
-
-
-def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.rstrip().split("\t" if "\t" in line else None)]
+        yield allele, Written(text, place, [change], reference) if _BASES.fullmatch(allele) else None
 
 
 def _plain(chromosome: str) -> str:

@@ -14,7 +14,8 @@ _THREE_LETTERS = {name.upper(): letter for name, letter in protein_letters_3to1_
     "TER": "*"
 }
 _UNCHANGED = {"WT", "_WT", "WILDTYPE", "WILD-TYPE", "WILD TYPE", "=", "_SY"}
-_PREFIX = re.compile(r"(?:[^\s:]+:)?([PCGNRM])\.")
+_ACCESSION = re.compile(r"(?![PCGNRM]\.)([^\s:]+):(?=[PCGNRM]\.)")
+_KIND = re.compile(r"(?<!\w)([PCGNRM])\.")
 _SITE = r"([A-Z]{3}|[A-Z]|)(-?\d{1,12})"
 _CHANGE = re.compile(rf"{_SITE}(?:_{_SITE})?(.*)")
 _SEPARATOR = re.compile(r"[:;,/+\s]+")
@@ -23,19 +24,20 @@ _SEPARATOR = re.compile(r"[:;,/+\s]+")
 def parse_variant(text: str, alphabet: Alphabet) -> list[Change] | str:
     """Its changes or, if it is a whole sequence, that."""
     upper = text.strip().upper()
-    if prefix := _PREFIX.match(upper):
-        if (prefix[1] == "P") != (alphabet == "protein"):
-            other = "a protein" if prefix[1] == "P" else "nucleotides"
-            raise BioseqlmError(
-                f"{shortened(text)!r} is a change of {other}, which this model does not read."
-            )
-        upper = upper[prefix.end() :]
-    bare = re.sub(r"[()\[\]'\"]", "", upper)
+    if (accession := _ACCESSION.match(upper)) and not _change(accession[1], alphabet):
+        upper = upper[accession.end() :]
+    kinds = set(_KIND.findall(upper))
+    if kinds - {"P"} if alphabet == "protein" else "P" in kinds:
+        other = "nucleotides" if alphabet == "protein" else "a protein"
+        raise BioseqlmError(f"{shortened(text)!r} is a change of {other}, which this model does not read.")
+    if not re.search(r"[\d=]", upper) and upper not in _UNCHANGED:
+        letters = clean(upper.partition("*")[0]).letters  # a protein ends at its first stop
+        if letters:
+            return letters.decode()
+    bare = re.sub(r"[()\[\]'\"]", "", _KIND.sub("", upper))
     if bare in _UNCHANGED:
         return []
-    if not prefix and not re.search(r"\d", upper) and (letters := clean(upper).letters):
-        return letters.decode()
-    changes = [_change(part.removeprefix("P."), alphabet) for part in _SEPARATOR.split(bare) if part]
+    changes = [_change(part, alphabet) for part in _SEPARATOR.split(bare) if part]
     if not changes or None in changes:
         raise BioseqlmError(
             f"cannot read the variant {shortened(text)!r}. Write such as A24G, A24G:L30P, p.Ala24Gly, "
@@ -53,7 +55,7 @@ def _change(text: str, alphabet: Alphabet) -> Change | None:
     def letters(spelt: str) -> str | None:
         if is_long and alphabet == "protein":
             parts = [
-                _THREE_LETTERS.get(part, "*" if part == "*" else "?")
+                _THREE_LETTERS.get(part, part if part in "*X" else "?")
                 for part in re.findall(r"\w{1,3}|.", spelt)
             ]
             spelt = "".join(parts)
@@ -61,7 +63,9 @@ def _change(text: str, alphabet: Alphabet) -> Change | None:
         allowed = known.standard + known.rare + known.unknown + ("*" if alphabet == "protein" else "TU")
         return spelt if set(spelt) <= set(allowed) else None
 
-    start, stop = int(first) - 1, int(last or first)
+    # HGVS has no position 0: before 1 comes -1. Its nucleotides are those with no letter before them.
+    start, stop = (int(x) + (int(x) < 0 and not first_name) for x in (first, last or first))
+    start -= 1
     parts = re.fullmatch(r"(?:(\w+)>|DEL(\w*?)INS|(DEL|DUP|INS|=|-$))?(.*)", action)
     assert parts is not None
     old, new = parts[1] or parts[2] or "", parts[4]
@@ -89,6 +93,8 @@ def _change(text: str, alphabet: Alphabet) -> Change | None:
         if not new_letters or stop - start != (2 if last else 1):
             return None
         start = stop = start + 1
+    if is_plain and alphabet == "protein" and new == "X":  # as clinicians write a stop
+        new_letters = "*"
     if "*" in new_letters:  # the protein ends there
         return Change(start, None, new_letters.partition("*")[0], stated)
     return Change(start, stop, new_letters, stated)

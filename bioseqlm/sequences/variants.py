@@ -1,5 +1,6 @@
 """A variant as edits of a reference, and the check that it fits that reference."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from bioseqlm.errors import BioseqlmError, counted, shortened
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.tokenizer import Tokenizer
 
-_MOST_SHIFT = 100_000  # that is tried for a suggestion
+_MOST_SHIFT = 300_000  # that is tried for a suggestion
 _MOST_CHECKED_LETTERS = 200
 _FITS = 0.9  # of the stated letters, for an offset to be suggested
 
@@ -84,7 +85,8 @@ def resolve(written: Sequence[Written], references: Corpus, offset: int) -> list
             )
             continue
         spans = []
-        for change in changes:
+        end = min((change.start for change in changes if change.stop is None), default=math.inf)
+        for change in (change for change in changes if change.start <= end):  # nothing after a stop counts
             start, stop = (
                 change.start + offset,
                 len(reference) if change.stop is None else change.stop + offset,
@@ -148,7 +150,8 @@ def _suggestion(
     letters: list[tuple[int, str]], reference: np.ndarray, tokenizer: Tokenizer, offset: int
 ) -> str:
     sample = letters[:: -(-len(letters) // _MOST_CHECKED_LETTERS)]
-    shifts = np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1)
+    # Those near the one in use, and those that put the first variant near the sequence's start.
+    shifts = np.union1d(offset + np.arange(-_MOST_SHIFT, _MOST_SHIFT), np.arange(_MOST_SHIFT) - sample[0][0])
     shifts = shifts[np.argsort(np.abs(shifts - offset), kind="stable")]
     fitting = np.zeros(len(shifts))
     for position, letter in sample:

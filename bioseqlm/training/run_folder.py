@@ -42,6 +42,10 @@ class RunFolder:
             self.stored = content.get("settings", {})
         elif not self.path.exists():
             check_folder_is_free(output, force)
+        elif any(
+            path.name != "lock" and not path.name.startswith(".bioseqlm") for path in self.path.iterdir()
+        ):
+            raise BioseqlmError(f"{self.path} is no run of ours, and a run needs that name. Move it.")
 
     def resumes(self, settings: Mapping[str, Any]) -> bool:
         """Whether an earlier run with these settings is here. One with others is refused, unless forced."""

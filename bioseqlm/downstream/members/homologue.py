@@ -23,7 +23,12 @@ class TrainingSet:
 
     @cached_property
     def views(self) -> Labelled:
-        return Views(self.data.corpus, self.task).labelled(self.data)
+        """Shuffled anew, so that a leading part is not just the start of one chromosome."""
+        views = Views(self.data.corpus, self.task).labelled(self.data)
+        if views is self.data:
+            return views
+        has_label = np.add.reduceat(views.is_known, views.row_offsets[:-1]) > 0
+        return views.select(np.random.default_rng(0).permutation(np.flatnonzero(has_label)))
 
     @cached_property
     def nearest(self) -> NearestSearch:
