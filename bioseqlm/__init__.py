@@ -12,6 +12,7 @@ from bioseqlm.version import __version__
 if TYPE_CHECKING:
     from bioseqlm.analysis.attention import attention
     from bioseqlm.analysis.contacts import contacts, contacts_file
+    from bioseqlm.analysis.inspection import inspect
     from bioseqlm.analysis.projection import project
     from bioseqlm.analysis.scoring import score
     from bioseqlm.downstream.embedder import Embedder
@@ -41,6 +42,7 @@ __all__ = [
     "export",
     "finetune",
     "generate",
+    "inspect",
     "load",
     "open_embeddings",
     "predict",
@@ -64,6 +66,7 @@ _HOMES = {
     "export": "exchange.exporting",
     "finetune": "downstream.finetuning",
     "generate": "inference.generation",
+    "inspect": "analysis.inspection",
     "load": "models.loading",
     "open_embeddings": "inference.embedding_file",
     "predict": "downstream.prediction",

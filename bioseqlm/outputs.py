@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from bioseqlm.errors import BioseqlmError
@@ -17,6 +18,12 @@ from bioseqlm.options import StrPath
 @contextmanager
 def staged_file(output: StrPath, force: bool, inputs: Iterable[StrPath] = ()) -> Iterator[Path]:
     """Yield a path to write to, which becomes `output` when the block succeeds."""
+    check_file_is_free(output, force, inputs)
+    with _staging(Path(output).resolve()) as staged:
+        yield staged
+
+
+def check_file_is_free(output: StrPath, force: bool, inputs: Iterable[StrPath] = ()) -> None:
     target = Path(output).resolve()
     if str(output).endswith("/") or (target.exists() and not target.is_file()):
         raise BioseqlmError(f"{output} is a folder or a device. Give a file name for the output.")
@@ -26,8 +33,23 @@ def staged_file(output: StrPath, force: bool, inputs: Iterable[StrPath] = ()) ->
             raise BioseqlmError(f"{output} is also the input. Choose another name for the output.")
         if not force:
             raise BioseqlmError(f"{output} already exists. Choose another name, or replace it with --force.")
-    with _staging(target) as staged:
-        yield staged
+
+
+@contextmanager
+def only_writer(folder: Path, output: StrPath) -> Iterator[None]:
+    """Make `folder`, and hold its lock. The system frees that if the process dies."""
+    lock = FileLock(folder / "lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise BioseqlmError(f"Another run is writing {output}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise BioseqlmError(f"Cannot write {output}: {error.strerror}. Choose another place.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

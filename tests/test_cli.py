@@ -17,7 +17,7 @@ import bioseqlm
 from bioseqlm.cli.main import main
 
 COMMANDS = ["demo", "pretrain", "evaluate", "embed", "finetune", "predict", "split", "generate"]
-COMMANDS += ["score", "contacts", "attention", "project", "export", "esm-extract"]
+COMMANDS += ["score", "contacts", "attention", "project", "export", "esm-extract", "inspect"]
 
 
 @pytest.fixture
@@ -76,6 +76,13 @@ def test_the_whole_job(run, tmp_path, monkeypatch):
     flags = ["--include", "mean", "bos", "--repr_layers", 0, -1, "--toks_per_batch", 9, "--nogpu"]
     assert run("esm-extract", "model", "wild.fasta", "extracted", *flags)[0] == 0
     assert len(torch.load("extracted/wild.pt")["bos_representations"]) == 2
+    for source, fact in {
+        "in.fasta": "longest",
+        "out.h5": "mean",
+        "model": "parameters",
+        "predictor": "members",
+    }.items():
+        assert fact in run("inspect", source)[1]
     assert {"heads.png", "map.png", "map.csv", "out.npz"} <= set(names_in(tmp_path))
 
 

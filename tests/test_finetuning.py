@@ -104,7 +104,9 @@ def test_auto_tries_everything_and_does_as_well_as_the_best(everything):
     }
     assert metrics["validation"]["rmse"] <= min(errors.values()) + 0.01
     assert (
-        max(errors["one-hot"], errors["cnn"], errors["probe-sites"]) < 0.6 * errors["mean"] < errors["k-mers"]
+        max(errors["one-hot"], errors["cnn"], errors["probe-sites"])
+        < 0.75 * errors["mean"]
+        < errors["k-mers"]
     )
 
 

@@ -128,3 +128,12 @@ def test_a_config_that_does_not_fit_is_refused(folder, change, message):
     edit_config(folder, change)
     with pytest.raises(BioseqlmError, match=message):
         bioseqlm.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [({"layers": 10**9}, "The limit is 512"), ({"layers": 500, "width": 32_768}, "Make it smaller")],
+)
+def test_a_model_of_absurd_size_is_refused(sizes, message):
+    with pytest.raises(BioseqlmError, match=message):
+        tiny_model(**sizes)

@@ -2,10 +2,13 @@ import bz2
 import gzip
 import json
 import lzma
+import subprocess
+import sys
 
 import pytest
 from support import DNA, PROTEIN, random_sequences, write_fasta
 
+import bioseqlm
 from bioseqlm import BioseqlmError
 from bioseqlm.sequences.reading import ReadingOptions, read_sequences
 from bioseqlm.sequences.tokenizer import Tokenizer
@@ -71,7 +74,8 @@ def test_columns_can_be_named(tmp_path):
         (b">a\n>b\n", "no sequence with a residue"),
         (b"MKTAYIAK\n", "neither a FASTA header"),
         (b">a\nMKT\n>b\nMK>c\nT\n", r"record 2 \('b'\).*own line"),
-        (b"@read\nACGT\n+\n>III\n", "FASTQ"),
+        (b"@a\nMKT\n+\n>II\n@b\nMKT\n+\nI", "record 2: cannot read it as FASTQ"),
+        (b"# STOCKHOLM 1.0\na MKT\n", "truncated"),
         (b"id,sequence\na,MKT\nb\n", "row 3: 1 cell under a header of 2"),
         (b'id,sequence,note\na,MKT,"kinase\nb,GSH,x\nc,W,5"\n', "row 2: a quote opens"),
         (b'sequence\n"MKT\nGSH\n', "row 2: a quote opens"),
@@ -120,11 +124,10 @@ def test_mistakes_in_a_list_of_strings(sequences, message):
         read(sequences)
 
 
-def test_public_fasta_files(data):
+def test_public_files(data):
     expected = json.loads((data / "formats" / "expected.json").read_text())
-    fasta = [name for name in expected if not any(kind in name for kind in ("fastq", ".gb", ".seed"))]
-    assert len(fasta) >= 9
-    for name in fasta:
+    assert len(expected) >= 16
+    for name in expected:
         sequences = read_sequences(data / "formats" / name, None, ReadingOptions())
         corpus = sequences.corpus
         found = {"alphabet": corpus.tokenizer.alphabet, "ids": sequences.ids, "lengths": list(corpus.lengths)}
@@ -134,3 +137,39 @@ def test_public_fasta_files(data):
 def test_placeholders_for_sequences_are_named(tmp_path, caplog):
     read(saved(tmp_path, "sequence\nMKTAY\nNone\nP12345\nA123G\n"))
     assert "like none: 'row 3: None', 'row 4: P12345', 'row 5: A123G'." in caplog.text
+
+
+def test_a_genbank_record_gives_a_protein_model_its_translations(data, tmp_path):
+    path = data / "formats" / "NC_005816.gb"
+    proteins, published = read(path), read(data / "formats" / "NC_005816.faa")
+    assert [text for _, text in proteins] == [text for _, text in published]
+    assert proteins[0][0] == "NP_995567.1"
+    with pytest.raises(BioseqlmError, match="truncated"):
+        read(saved(tmp_path, path.read_bytes()[:-500]), None)
+
+
+def test_an_a3m_file_keeps_its_insertions_and_loses_its_annotations(tmp_path):
+    text = "#8 1\n>ss_pred\nCCHHHCCC\n>ss_conf\n99887766\n>query\nMKTAYIAK\n>hit\n-KTwwAYLA-\n"
+    assert read(saved(tmp_path, text, "family.a3m")) == [("query", "MKTAYIAK"), ("hit", "KTWWAYLA")]
+
+
+def test_inspect_counts_what_would_be_cleaned(tmp_path):
+    facts = bioseqlm.inspect(saved(tmp_path, ">a\nMK--TEFILB*\n>hollow\n>a\nM*K?\n>b\nmktefilb\n"))
+    assert facts == {
+        "kind": "sequences",
+        "alphabet": "protein",
+        "sequences": 3,
+        "residues": 20,
+        "lengths": {"shortest": 4, "median": 8, "longest": 8},
+        "repeated_ids": 1,
+        "repeated_sequences": 1,
+        "removed": {"gaps": 2, "final_stops": 1, "empty_records": 1},
+        "rare_letters": {"B": 2},
+        "unknown_letters": {"*": 1, "?": 1},
+    }
+
+
+def test_compressed_standard_input():
+    command = [sys.executable, "-m", "bioseqlm", "inspect", "-", "--json"]
+    result = subprocess.run(command, input=gzip.compress(FASTA.encode()), capture_output=True, check=True)
+    assert json.loads(result.stdout)["residues"] == 16

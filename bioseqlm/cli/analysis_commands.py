@@ -1,5 +1,6 @@
 """The commands that question a trained model, or hand its work to other tools."""
 
+import json
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typer import Argument, Option, Typer
 
 import bioseqlm
 from bioseqlm import options
+from bioseqlm.cli import display
 from bioseqlm.cli import parameters as shared
 
 log = logging.getLogger(__name__)
@@ -176,6 +178,24 @@ def esm_extract(
     """Stand in for fair-esm's esm-extract: the same arguments, and the same .pt files."""
     bioseqlm.esm_extract(**{name: value for name, value in locals().items() if name != "toks_per_batch"})
     log.info("Saved the files in %s.", output)
+
+
+@app.command(epilog="Example: bioseqlm inspect proteins.fasta")
+def inspect(
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A sequence file, an embedding file, a model or a predictor.")
+    ],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    alphabet: shared.Alphabet = None,
+    sequence_column: shared.SequenceColumn = None,
+    id_column: shared.IdColumn = None,
+) -> None:
+    """Describe a file or a model: for sequences, their alphabet, lengths, repeats and what is cleaned."""
+    facts = bioseqlm.inspect(source, alphabet=alphabet, sequence_column=sequence_column, id_column=id_column)
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        display.show_facts(facts)
 
 
 def _say_saved(output: str, has_picture: bool = True) -> None:

@@ -66,6 +66,28 @@ def show_demo(results: Mapping[str, Any], output: Path) -> None:
     print(f"\nThe inputs, the model, the embeddings, the predictor and its report are in {output}.")
 
 
+def show_facts(facts: Mapping[str, Any]) -> None:
+    def text(value: object) -> str:
+        if isinstance(value, Mapping):
+            return ", ".join(f"{key.replace('_', ' ')} {text(part)}" for key, part in value.items()) or "none"
+        if isinstance(value, list):
+            return ", ".join(map(text, value)) or "none"
+        if isinstance(value, bool) or value is None:
+            return {True: "yes", False: "no", None: "-"}[value]
+        return (
+            f"{value:,}"
+            if isinstance(value, int)
+            else f"{value:.3g}"
+            if isinstance(value, float)
+            else str(value)
+        )
+
+    indent = 2 + max(map(len, facts))
+    for name, value in facts.items():
+        line = f"{name.replace('_', ' '):{indent}}{text(value)}"
+        print(fill(line, 110, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False))
+
+
 def _show_split(metrics: Mapping[str, Any]) -> None:
     split, scored_on = metrics["split"], metrics["scored_on"]
     print(f"Scores on {counted(split[scored_on], f'{scored_on} sequence')} (split: {split['origin']}).")

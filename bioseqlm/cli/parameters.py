@@ -28,7 +28,9 @@ Model = Annotated[
         help="A model's folder, an ESM-2 hub name, or esm2-8m, esm2-35m, esm2-150m, esm2-650m, esm2-3b.",
     ),
 ]
-File = Annotated[Path, Argument(metavar="FILE", help="A FASTA file or a table, plain or compressed.")]
+File = Annotated[
+    Path, Argument(metavar="FILE", help="A sequence file or a table, plain or compressed; - for stdin.")
+]
 OutputFile = Annotated[str, Option("--output", "-o", metavar="FILE", help="The file to write.")]
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 Force = Annotated[bool, Option("--force", help="Replace existing results.")]

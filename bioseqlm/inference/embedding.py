@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby
 from pathlib import Path
@@ -13,14 +13,14 @@ import torch
 
 from bioseqlm import options
 from bioseqlm.errors import BioseqlmError, check_choice, counted
-from bioseqlm.inference.embedding_file import create_embedding_file
-from bioseqlm.inference.runner import Runner
+from bioseqlm.inference.embedding_writer import Contents, embedding_writer
+from bioseqlm.inference.runner import Piece, Runner
 from bioseqlm.inference.runtime import choose_runtime
 from bioseqlm.inference.shards import Shard
 from bioseqlm.models.language_model import LanguageModel
 from bioseqlm.models.loading import ModelSource, as_model
 from bioseqlm.options import Alphabet, Pool, Precision, StrPath
-from bioseqlm.outputs import staged_file
+from bioseqlm.outputs import check_file_is_free
 from bioseqlm.progress import progress_bar
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.reading import ReadingOptions, SequenceSource, read_sequences
@@ -29,6 +29,7 @@ from bioseqlm.version import __version__
 log = logging.getLogger(__name__)
 
 _ROWS_PER_COPY = 4096
+_RESIDUES_IN_A_STAGE = {"cpu": 2**14, "cuda": 2**20}
 
 
 def embed(
@@ -88,7 +89,8 @@ def embed_file(
 ) -> Path:
     """Embed a FASTA file or table into the HDF5 file `output`, which `open_embeddings` reads.
 
-    The results are streamed, so memory does not grow with them. `sequence_column` and `id_column`
+    The results are streamed, so memory does not grow with them, and a call that was cut off carries on
+    when it is repeated. `sequence_column` and `id_column`
     name a table's columns, and `force` replaces an existing output. The rest is as for `embed`.
 
     With `shard`, such as "2/8", only that part of the input is embedded, and out.h5 becomes
@@ -103,53 +105,77 @@ def embed_file(
     path = output if shard is None else part.path(output)
     if shard is not None and Path(output).exists():
         raise BioseqlmError(f"{output} exists, and would hide its shards. Move it, or choose another name.")
-    with staged_file(path, force, [file]) as staged:
-        model = as_model(model)
-        layers = resolve_layers(layers, model)
-        sequences = read_sequences(
-            file, model.tokenizer, ReadingOptions(alphabet, sequence_column, id_column)
-        )
-        rows = part.rows(sequences.corpus.offsets)
-        corpus = sequences.corpus.part(rows)
+    check_file_is_free(path, force, [file])
+    model = as_model(model)
+    layers = resolve_layers(layers, model)
+    sequences = read_sequences(file, model.tokenizer, ReadingOptions(alphabet, sequence_column, id_column))
+    own = part.rows(sequences.corpus.offsets)
+    corpus = sequences.corpus.part(own)
+    provenance = {
+        "model": model.name,
+        "model_fingerprint": model.fingerprint(),
+        "input": os.fspath(file),
+        "input_fingerprint": sequences.corpus.fingerprint(),
+        "shard": list(part),
+        "layers": layers,
+        "pool": pool,
+        "context": model.config.context,
+        "precision": runtime.precision,
+        "device": runtime.device.type,
+        "bioseqlm": __version__,
+        "torch": str(torch.__version__),
+    }
+    names = sequences.ids[own], sequences.descriptions[own]
+    contents = Contents(
+        *names, corpus.lengths, _row_offsets(corpus, pool), _row_shape(model, layers), provenance
+    )
+    with embedding_writer(path, contents, force) as rows:
         log.info("Embedding %s with %s, in %s.", corpus, model.name, runtime)
-        provenance = {
-            "model": model.name,
-            "model_fingerprint": model.fingerprint(),
-            "input": os.fspath(file),
-            "input_fingerprint": sequences.corpus.fingerprint(),
-            "shard": list(part),
-            "layers": layers,
-            "pool": pool,
-            "context": model.config.context,
-            "precision": runtime.precision,
-            "device": runtime.device.type,
-            "bioseqlm": __version__,
-            "torch": str(torch.__version__),
-        }
-        with create_embedding_file(
-            staged,
-            ids=sequences.ids[rows],
-            descriptions=sequences.descriptions[rows],
-            lengths=corpus.lengths,
-            offsets=_row_offsets(corpus, pool),
-            row_shape=_row_shape(model, layers),
-            provenance=provenance,
-        ) as dataset:
-            _fill(dataset, Runner(model, runtime), corpus, layers, pool)
+        _fill(rows, Runner(model, runtime), corpus, layers, pool, rows.done, rows.advance)
     return Path(path)
 
 
 def embedding_blocks(
-    runner: Runner, corpus: Corpus, indices: np.ndarray, layers: Sequence[int], pool: Pool
+    runner: Runner,
+    corpus: Corpus,
+    indices: np.ndarray,
+    layers: Sequence[int],
+    pool: Pool,
+    done: int = 0,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> Iterator[tuple[int, int, np.ndarray]]:
-    """In order: a sequence's index, the first of its rows in the block, and rows [n, layers, width]."""
+    """In order: a sequence's index, the first of its rows in the block, and rows [n, layers, width].
+
+    After each stage, `advance` gets the residues so far. Given back as `done`, they are skipped. No batch
+    spans two stages, so the rest then comes out as it would have.
+    """
     with progress_bar("Embedding", int(corpus.lengths[indices].sum())) as bar:
-        results = runner.states(runner.pieces(corpus, indices, bar), layers)
-        if pool == "none":
-            yield from ((piece.sequence, piece.window.keep_start, states) for piece, states in results)
-            return
-        for index, parts in groupby(results, key=lambda result: result[0].sequence):
-            yield index, 0, _pooled((states for _, states in parts), pool, len(corpus[index]))[None]
+        stage_size = _RESIDUES_IN_A_STAGE[runner.runtime.device.type]
+        for start, stage in _stages(runner.pieces(corpus, indices, bar), stage_size, pool != "none", done):
+            advance(start)
+            results = runner.states(stage, layers)
+            if pool == "none":
+                yield from ((piece.sequence, piece.window.keep_start, states) for piece, states in results)
+                continue
+            for index, parts in groupby(results, key=lambda result: result[0].sequence):
+                yield index, 0, _pooled((states for _, states in parts), pool, len(corpus[index]))[None]
+
+
+def _stages(
+    pieces: Iterable[Piece], size: int, keep_whole: bool, done: int
+) -> Iterator[tuple[int, Iterator[Piece]]]:
+    """Groups of about `size` residues from `done` on, each with the number of residues before it."""
+    start = residues = 0
+
+    def stage_of(piece: Piece) -> int:
+        nonlocal start, residues
+        may_begin = not (keep_whole and piece.window.keep_start)
+        if residues == done or (may_begin and residues - start >= size):
+            start = residues
+        residues += len(piece.wanted)
+        return start
+
+    return ((first, stage) for first, stage in groupby(pieces, stage_of) if first >= done)
 
 
 def _pooled(blocks: Iterable[np.ndarray], pool: Pool, length: int) -> np.ndarray:
@@ -158,8 +184,10 @@ def _pooled(blocks: Iterable[np.ndarray], pool: Pool, length: int) -> np.ndarray
     return np.asarray(sum(block.sum(0, dtype=np.float64) for block in blocks) / length, np.float32)
 
 
-def _fill(rows: Any, runner: Runner, corpus: Corpus, layers: Sequence[int], pool: Pool) -> None:
-    """Write every sequence's rows into an array or HDF5 dataset. Identical ones are computed once."""
+def _fill(
+    rows: Any, runner: Runner, corpus: Corpus, layers: Sequence[int], pool: Pool, *progress: Any
+) -> None:
+    """Write every sequence's rows into an array or a `RowFile`. Identical ones are computed once."""
     offsets = _row_offsets(corpus, pool)
     originals = corpus.first_copies()
     is_original = originals == np.arange(len(corpus))
@@ -167,7 +195,7 @@ def _fill(rows: Any, runner: Runner, corpus: Corpus, layers: Sequence[int], pool
         log.info("%s repeated: computed once, stored for each.", counted(copies, "sequence"))
 
     for index, first_row, block in embedding_blocks(
-        runner, corpus, np.flatnonzero(is_original), layers, pool
+        runner, corpus, np.flatnonzero(is_original), layers, pool, *progress
     ):
         start = offsets[index] + first_row
         rows[start : start + len(block)] = block if len(layers) > 1 else block[:, 0]

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,28 +16,7 @@ from bioseqlm.formats import EMBEDDINGS_FORMAT
 from bioseqlm.inference.shards import check_shards, find_shards
 from bioseqlm.options import StrPath
 
-
-@contextmanager
-def create_embedding_file(
-    path: Path,
-    *,
-    ids: Sequence[str],
-    descriptions: Sequence[str],
-    lengths: np.ndarray,
-    offsets: np.ndarray,
-    row_shape: tuple[int, ...],
-    provenance: Mapping[str, Any],
-) -> Iterator[h5py.Dataset]:
-    """Yield the dataset of rows to fill."""
-    with h5py.File(path, "w") as file:
-        file.create_dataset("ids", data=ids, dtype=h5py.string_dtype())
-        file.create_dataset("descriptions", data=descriptions, dtype=h5py.string_dtype())
-        file["lengths"] = lengths
-        file["offsets"] = offsets
-        file.attrs["provenance"] = json.dumps(provenance)
-        yield file.create_dataset("embeddings", (offsets[-1], *row_shape), np.float32)
-        # Last, so that a file which a killed job left never passes for a whole one.
-        file.attrs.update(EMBEDDINGS_FORMAT.header())
+UNFINISHED = "unfinished"  # a dataset of one number: 0, or else one more than the residues that are done
 
 
 class Embeddings:
@@ -51,12 +30,16 @@ class Embeddings:
             self._files = [opened.enter_context(_open_file(part)) for part in paths]
             for part, file in zip(paths, self._files, strict=True):
                 EMBEDDINGS_FORMAT.check(file.attrs, part)
+                _check_is_whole(file, part)
+                if UNFINISHED in file and file[UNFINISHED][0]:
+                    raise BioseqlmError(f"{part} is unfinished. Repeat the `embed` command to carry on.")
             provenances = [json.loads(file.attrs["provenance"]) for file in self._files]
             if is_sharded:
                 check_shards(paths, provenances)
             opened.pop_all()
         self.provenance: dict[str, Any] = provenances[0] | ({"shard": [1, 1]} if is_sharded else {})
         self.lengths: np.ndarray = np.concatenate([lengths[:] for lengths in self._datasets("lengths")])
+        self.width: int = self._files[0]["embeddings"].shape[-1]
         self._offsets = [offsets[:] for offsets in self._datasets("offsets")]
         self._first_indices = np.cumsum([0, *(len(offsets) - 1 for offsets in self._offsets)])
 
@@ -123,6 +106,21 @@ class Embeddings:
         return indices[0]
 
 
+def _check_is_whole(file: h5py.File, path: Path) -> None:
+    try:
+        count, offsets = len(file["ids"]), file["offsets"]
+        sizes_fit = len(file["descriptions"]) == len(file["lengths"]) == len(offsets) - 1 == count
+        is_whole = (
+            sizes_fit
+            and offsets[-1] == len(file["embeddings"])
+            and "pool" in json.loads(file.attrs["provenance"])
+        )
+    except (KeyError, OSError, TypeError, ValueError):
+        is_whole = False
+    if not is_whole:
+        raise BioseqlmError(f"{path} is damaged: some of its parts are missing or do not fit. Embed again.")
+
+
 def _open_file(path: Path) -> h5py.File:
     try:
         return h5py.File(path, "r")
@@ -134,6 +132,6 @@ def open_embeddings(path: StrPath) -> Embeddings:
     """Open a file that `embed_file` or `bioseqlm embed` wrote. Use it in a `with` block.
 
     If the work was sharded, give the name that the jobs were given, and the shards are read as one.
-    The result has `ids`, `descriptions` and `lengths` in input order, and `provenance`.
+    The result has `ids`, `descriptions` and `lengths` in input order, `width`, and `provenance`.
     """
     return Embeddings(path)

@@ -49,6 +49,10 @@ def find_shards(output: StrPath) -> list[Path]:
     name = re.compile(rf"{re.escape(whole.stem)}\.shard-\d+-of-(\d+){re.escape(whole.suffix)}")
     found = (name.fullmatch(path.name) for path in whole.parent.glob(f"{glob.escape(whole.stem)}.shard-*"))
     totals = sorted({int(match[1]) for match in found if match and 0 < int(match[1]) <= MOST_SHARDS})
+    if not totals and Path(f"{output}.unfinished").is_dir():
+        raise BioseqlmError(
+            f"{output} is unfinished. Wait for it, or repeat the `embed` command to carry on."
+        )
     if not totals:
         raise BioseqlmError(f"{output} does not exist or is not a file. Check the path.")
     if len(totals) > 1:

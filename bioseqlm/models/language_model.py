@@ -1,6 +1,7 @@
 """The three architectures: an embedding, one stack or two, and a head."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -81,6 +82,13 @@ class LanguageModel(nn.Module):
         cls, config: ModelConfig, tokenizer: Tokenizer, seed: int, target_tokenizer: Tokenizer | None = None
     ) -> "LanguageModel":
         """An untrained model. The caller's random state is left alone."""
+        with torch.device("meta"):
+            size = 4 * cls(config, tokenizer, target_tokenizer=target_tokenizer).parameter_count()
+        if size > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+            raise BioseqlmError(
+                f"The weights of this model would take {size / 1e9:,.0f} GB, and the machine has "
+                f"{memory / 1e9:,.0f} GB of memory. Make it smaller."
+            )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return cls(config, tokenizer, "a new model", target_tokenizer)

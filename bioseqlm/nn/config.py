@@ -10,6 +10,19 @@ from bioseqlm.settings import STRICT
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
+# Several times those of the largest published models.
+_LARGEST = {
+    "layers": 512,
+    "decoder_layers": 512,
+    "width": 32_768,
+    "heads": 512,
+    "head_width": 2048,
+    "feedforward_width": 131_072,
+    "convolution_size": 1025,
+    "context": 2**22,
+    "aligned_ratio": 64,
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class StackConfig:
@@ -33,6 +46,9 @@ class StackConfig:
     rotary_base: PositiveFloat = 10_000.0
 
     def __post_init__(self) -> None:
+        for name, most in _LARGEST.items():
+            if (size := getattr(self, name, None) or 0) > most:
+                raise BioseqlmError(f"{name} cannot be {size:,}. The limit is {most:,}.")
         if self.width % (2 if self.head_width else 2 * self.heads):
             raise BioseqlmError(
                 f"a width of {self.width} does not split into {self.heads} heads of even size. "

@@ -25,7 +25,7 @@ def cached_corpus(path: StrPath, tokenizer: Tokenizer | None, options: ReadingOp
     name = os.fspath(path)
 
     def read() -> Corpus:
-        return encode_corpus(read_records(name, options), name, tokenizer, options.alphabet)[0]
+        return encode_corpus(read_records(name, options, tokenizer), name, tokenizer, options.alphabet)[0]
 
     file = Path(name).resolve()
     if not file.is_file() or (status := file.stat()).st_size < SMALLEST_CACHED:

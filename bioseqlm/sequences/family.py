@@ -1,11 +1,8 @@
 """A wild type's homologues, laid against its positions, and the profile that they make."""
 
 import logging
-from io import StringIO
-from itertools import chain
 
 import numpy as np
-from Bio import AlignIO
 from scoring_matrices import ScoringMatrix
 
 from bioseqlm.errors import BioseqlmError, counted
@@ -16,13 +13,11 @@ from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.encoding import encode_corpus
 from bioseqlm.sequences.reading import ReadingOptions, read_records
 from bioseqlm.sequences.records import Record
-from bioseqlm.sequences.text import read_blocks
 from bioseqlm.sequences.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 _GAP = 255
-_ALIGNMENT_FORMATS = {"# STOCKHOLM": "stockholm", "CLUSTAL": "clustal"}
 _MOST_HOMOLOGUES = 20_000
 _MOST_GUIDES = 200
 _PSEUDOCOUNTS = 10  # PSI-BLAST's weight for the substitution matrix, against the letters seen
@@ -31,7 +26,7 @@ _BLOSUM_UNIT = np.log(2) / 2  # half a bit
 
 def read_family(path: str, wild_type: Corpus, reading: ReadingOptions) -> np.ndarray:
     """Tokens [homologues, positions of the wild type], with 255 for gaps. The wild type is the first."""
-    records = _records(path, reading)
+    records = list(read_records(path, reading, wild_type.tokenizer))
     corpus, empty = encode_corpus(
         (Record(x.id, "", x.sequence.replace("-", "").replace(".", ""), x.place) for x in records),
         path,
@@ -89,19 +84,6 @@ def _substitutions(tokenizer: Tokenizer) -> np.ndarray:
     odds = np.exp(_BLOSUM_UNIT * np.array(matrix, float))
     # Odds times the background frequencies sum to 1 in every row, which tells those frequencies.
     return odds * np.linalg.solve(odds, np.ones(len(odds)))
-
-
-def _records(path: str, reading: ReadingOptions) -> list[Record]:
-    blocks = read_blocks(path)
-    first = next(block for block in blocks if not block.isspace()).lstrip()
-    kind = next((name for mark, name in _ALIGNMENT_FORMATS.items() if first.startswith(mark)), None)
-    if kind is None:
-        return list(read_records(path, reading))
-    try:
-        alignment = AlignIO.read(StringIO("".join(chain([first], blocks))), kind)
-    except (ValueError, AssertionError, IndexError) as error:
-        raise BioseqlmError(f"Cannot read {path} as one {kind.title()} alignment ({error}).") from error
-    return [Record(row.id, "", str(row.seq), f"record {n}") for n, row in enumerate(alignment, start=1)]
 
 
 def _columns(texts: list[str], corpus: Corpus) -> tuple[list[np.ndarray], int] | None:

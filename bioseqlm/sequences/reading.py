@@ -1,4 +1,4 @@
-"""The way in for sequences: a FASTA file, a table, or strings."""
+"""The way in for sequences: a sequence file, a table, or strings."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,7 @@ from bioseqlm.options import Alphabet, StrPath
 from bioseqlm.sequences.corpus import Corpus
 from bioseqlm.sequences.encoding import Sequences, encode_records
 from bioseqlm.sequences.fasta import is_header, read_fasta
+from bioseqlm.sequences.record_formats import FORMATS, read_format
 from bioseqlm.sequences.records import Record
 from bioseqlm.sequences.table_formats import TABLES_BY_SUFFIX, delimited_table, labelled_fasta_table
 from bioseqlm.sequences.tables import Key, Table
@@ -23,8 +24,7 @@ SequenceSource = StrPath | Iterable[str]
 
 _LINES_TO_FIND_FORMAT = 1000
 _TABLE_SUFFIXES = {".csv", ".tsv"}
-# Refused by name, since a FASTQ quality line can start with ">" and pass for a FASTA header.
-_OTHER_FORMATS = {"@": "FASTQ or SAM", "LOCUS ": "GenBank", "ID   ": "EMBL", "# STOCKHOLM": "Stockholm"}
+_A3M_ANNOTATIONS = {"ss_pred", "ss_conf", "ss_dssp", "sa_dssp", "aa_dssp"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read_sequences(source: SequenceSource, tokenizer: Tokenizer | None, options:
         raise BioseqlmError(
             f"{shortened(name)} does not exist. Check the path; in Python, a sequence goes in a list."
         )
-    return encode_records(read_records(name, options), name, tokenizer, options.alphabet)
+    return encode_records(read_records(name, options, tokenizer), name, tokenizer, options.alphabet)
 
 
 def open_table(path: str, sequence_column: str | None) -> Table:
@@ -52,16 +52,17 @@ def open_table(path: str, sequence_column: str | None) -> Table:
     return opened if isinstance(opened, Table) else labelled_fasta_table(opened, path)
 
 
-def read_records(path: str, options: ReadingOptions) -> Iterator[Record]:
-    table = open_file(path, Key.of_sequences(options.sequence_column))
+def read_records(path: str, options: ReadingOptions, tokenizer: Tokenizer | None) -> Iterator[Record]:
+    wants_proteins = (tokenizer.alphabet if tokenizer else options.alphabet) == "protein"
+    table = open_file(path, Key.of_sequences(options.sequence_column), wants_proteins)
     if not isinstance(table, Table):
         return table
     id_column = table.optional_column("id", options.id_column)
     return (table.record(row, id_column) for row in table.rows())
 
 
-def open_file(path: str, key: Key) -> Table | Iterator[Record]:
-    """A table, or a FASTA file's records. Text is opened once, so it may come from a pipe."""
+def open_file(path: str, key: Key, wants_proteins: bool = False) -> Table | Iterator[Record]:
+    """A table, or a sequence file's records. Text is opened once, so it may come from a pipe."""
     if read_table := TABLES_BY_SUFFIX.get(Path(path).suffix.lower()):
         return read_table(path, key)
     blocks = read_blocks(path)
@@ -72,14 +73,16 @@ def open_file(path: str, key: Key) -> Table | Iterator[Record]:
         if is_header(line):
             break
     first_line = next((line for line in head if not line.isspace()), "")
-    for mark, name in _OTHER_FORMATS.items():
+    blocks = chain([first_block], blocks)
+    # Before FASTA, since a FASTQ quality line can start with ">".
+    for mark, kind in FORMATS.items():
         if first_line.startswith(mark):
-            raise BioseqlmError(f"{path} looks like {name}, which is not supported. Convert it to FASTA.")
+            return read_format(kind, lines_of(blocks), path, wants_proteins)
     # In a table, ids may have kept the ">" of the FASTA file that they came from.
     is_table = len(head) > 1 and _TABLE_SUFFIXES.intersection(Path(path.lower()).suffixes)
-    blocks = chain([first_block], blocks)
     if is_header(head[-1]) and not is_table:
-        return read_fasta(blocks, path)
+        skipped = _A3M_ANNOTATIONS if ".a3m" in path.lower() else ()
+        return (record for record in read_fasta(blocks, path) if record.id not in skipped)
     return delimited_table(lines_of(blocks), path, key)
 
 

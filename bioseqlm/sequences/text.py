@@ -1,5 +1,6 @@
 """The lines of a text file, plain or compressed, with every way to fail turned into one message."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from io import StringIO
 from itertools import chain
@@ -20,14 +21,16 @@ def lines_of(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def read_blocks(path: StrPath) -> Iterator[str]:
-    """The text in pieces of many whole lines."""
+    """The text in pieces of many whole lines. The path "-" stands for standard input."""
     not_text = BioseqlmError(
         f"{path} is not UTF-8 text: it is a binary file, or text in another encoding. "
         "Save it as UTF-8 FASTA or CSV."
     )
     blank = True
     try:
-        with xopen(Path(path), "rt", encoding="utf-8-sig", threads=0) as text:
+        with xopen(
+            sys.stdin.buffer if str(path) == "-" else Path(path), "rt", encoding="utf-8-sig", threads=0
+        ) as text:
             while block := text.read(2**18) + text.readline():
                 if "\0" in block:
                     raise not_text

@@ -48,6 +48,10 @@ def read_variants(
     is_no_file = not os.path.exists(path) and not _FILE_SUFFIX.search(path)  # noqa: PTH110
     if is_no_file and _LOOKS_LIKE_A_VARIANT.fullmatch(path.split(",")[0]):
         return _from_list((("--variants", text) for text in path.split(",")), alphabet)
+    if path == "-" or Path(path).is_fifo():
+        raise BioseqlmError(
+            "The variants are read twice, so they cannot come from a pipe. Save them in a file."
+        )
     if Path(path).suffix.lower() not in TABLES_BY_SUFFIX:
         head = [line.strip() for line in islice(read_lines(path), 50) if line.strip()]
         if any(line.lower().lstrip('"').startswith(("##fileformat=vcf", "#chrom")) for line in head):

@@ -11,14 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from bioseqlm.errors import BioseqlmError
 from bioseqlm.formats import Format
 from bioseqlm.models.folder import WEIGHTS_FILE
 from bioseqlm.models.weights import read_weights, write_weights
 from bioseqlm.options import StrPath
-from bioseqlm.outputs import check_folder_is_free, staged_file, staged_folder, write_json
+from bioseqlm.outputs import check_folder_is_free, only_writer, staged_file, staged_folder, write_json
 from bioseqlm.settings import parse_settings, read_json
 from bioseqlm.training.state import RunState, Snapshot
 
@@ -66,28 +64,22 @@ class RunFolder:
     @contextmanager
     def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
         """Be the folder's one writer. It goes when the block succeeds, or fails with nothing to resume."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / "lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise BioseqlmError(f"Another run is writing {self.output}. Wait for it, or stop it.") from None
-        is_finished = False
-        try:
-            if not self.resumes(settings):
-                self.remove_checkpoints()
-                shutil.rmtree(self.finished, ignore_errors=True)
-                with staged_file(self._settings_file, force=True) as staged:
-                    write_json(staged, {**self._kind.header(), "settings": settings})
-            yield
-            is_finished = True
-        finally:
-            lock.release()
-            if is_finished or not (self.checkpoint() or self.finished.exists()):
-                shutil.rmtree(self.path)
-                if self._output_is_new:
-                    with suppress(OSError):  # it is not empty
-                        self.output.rmdir()
+        with only_writer(self.path, self.output):
+            is_finished = False
+            try:
+                if not self.resumes(settings):
+                    self.remove_checkpoints()
+                    shutil.rmtree(self.finished, ignore_errors=True)
+                    with staged_file(self._settings_file, force=True) as staged:
+                        write_json(staged, {**self._kind.header(), "settings": settings})
+                yield
+                is_finished = True
+            finally:
+                if is_finished or not (self.checkpoint() or self.finished.exists()):
+                    shutil.rmtree(self.path)
+                    if self._output_is_new:
+                        with suppress(OSError):  # it is not empty
+                            self.output.rmdir()
 
     def checkpoint(self) -> Path | None:
         return max(self.path.glob("step-*"), key=lambda path: int(path.name[5:]), default=None)

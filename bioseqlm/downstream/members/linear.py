@@ -29,7 +29,9 @@ def linear_heads(
     # Along the principal axes, each scaled by its curvature, L-BFGS needs a few steps and not hundreds.
     axes, variances = None, torch.full((x.shape[1],), float(len(x)))
     if x.shape[1] <= _WIDEST_ROTATED:
-        variances, axes = (part.float() for part in torch.linalg.eigh((x.T @ x).double()))
+        # Constant features have equal eigenvalues, on which the solver can fail. The ramp parts them.
+        gram = (x.T @ x).double() + torch.linspace(1e-3, 2e-3, x.shape[1]).diag()
+        variances, axes = (part.float() for part in torch.linalg.eigh(gram))
         x = x @ axes
     curvature = 0.1 if task.classes else 1.0
     loss, learned = Loss(task), torch.from_numpy(task.learned(targets))
