@@ -31,7 +31,6 @@ POOL: Final = "none"
 METHOD: Final = "auto"
 BASELINES: Final = "auto"
 CLASS_WEIGHTS: Final = "auto"
-PROFILE_WEIGHT: Final = 0.5
 PROJECTION: Final = "pca"
 ATTENTION_KIND: Final = "self"
 ESM_TRUNCATION: Final = 1022

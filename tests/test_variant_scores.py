@@ -205,6 +205,10 @@ def test_homologues_in_any_form_give_one_profile_that_is_blended_in(tmp_path, fa
     assert_allclose(table["model_score"], scores(model, variants, wild), atol=1e-6)
     blend = (0.75 * table["model_score"] + 0.25 * table["profile_score"]).fillna(table["model_score"])
     assert_allclose(table["score"], blend)
+    share = (scores(model, variants, wild, homologs=files[0]) - table["model_score"]) / (
+        table["profile_score"] - table["model_score"]
+    )
+    assert_allclose(share[:3], 40 / (2 * 40 + 20), atol=1e-4)
     with pytest.raises(BioseqlmError, match="no sequence that aligns"):
         scores(
             model, variants, wild, homologs=write_fasta(tmp_path / "x.fa", random_sequences(PROTEIN, [70], 5))

@@ -99,7 +99,7 @@ def _embeddings(path: Path) -> dict[str, Any]:
 def _predictor(folder: Path) -> dict[str, Any]:
     PREDICTOR_FORMAT.check(stored := read_json(folder / "predictor.json"), folder / "predictor.json")
     metrics = read_json(folder / "metrics.json") if (folder / "metrics.json").is_file() else {}
-    described = {
+    described: dict[str, Any] = {
         key: metrics[key] for key in ("task", "model", "table", "scores", "verdict") if key in metrics
     }
     task = {key: stored.get("task", {}).get(key) for key in ("targets", "classes")}

@@ -27,6 +27,7 @@ from bioseqlm.sequences.variants import Edit, Variant, resolve
 log = logging.getLogger(__name__)
 
 LONGEST_SCANNED = 50_000  # residues; also with homologues
+_FEW_HOMOLOGUES = 10  # whose profile gets half of its usual weight
 _LARGE_GROWTH = 10  # residues, or a tenth of the length if that is less
 
 
@@ -38,7 +39,7 @@ def score(
     variants: VariantSource | None = None,
     method: ScoringMethod = options.METHOD,
     homologs: StrPath | None = None,
-    profile_weight: float = options.PROFILE_WEIGHT,
+    profile_weight: float | None = None,
     offset: int = 0,
     both_strands: bool = False,
     variant_column: str | None = None,
@@ -55,7 +56,8 @@ def score(
         variants: A list such as ["A24G", "A24G:L30P", "p.Ala24Gly"], of whole mutated sequences, or a
             table, FASTA or VCF file of them. By default, every substitution is scanned.
         method: By default "masked-marginals", or "likelihood" for a decoder.
-        homologs: An alignment or unaligned sequences. Their profile gets `profile_weight` of the score.
+        homologs: An alignment or unaligned sequences. Their profile gets `profile_weight` of the score:
+            by default a half, or less if they are few.
         offset: Added to the variants' positions to give those in `wild_type`.
         both_strands: Average over both strands, as is always done for a VCF file.
 
@@ -64,7 +66,7 @@ def score(
         `method`; and a `note` if any variant needs one.
     """
     check_choice("method", method, ScoringMethod)
-    if not 0 <= profile_weight <= 1:
+    if not 0 <= (profile_weight or 0) <= 1:
         raise BioseqlmError(f"The profile's weight cannot be {profile_weight}. Give a share from 0 to 1.")
     if variants is not None and output is not None and Path(output).suffix.lower() in PICTURE_SUFFIXES:
         raise BioseqlmError("Only a scan draws a picture. Name a CSV file, or leave out --variants.")
@@ -93,11 +95,7 @@ def score(
             chosen = dict(zip(written, resolve(list(written.values()), corpus, offset), strict=True))
             chosen = {row: x for row, x in chosen.items() if len(corpus[x.reference]) + x.growth}
             both_strands = both_strands or (given.is_vcf and tokenizer.alphabet == "dna")
-        profile = (
-            None
-            if homologs is None
-            else log_profile(read_family(os.fspath(homologs), corpus, reading), tokenizer)
-        )
+        family = None if homologs is None else read_family(os.fspath(homologs), corpus, reading)
 
         strands = ", on both strands" if both_strands else ""
         log.info(
@@ -110,10 +108,8 @@ def score(
         )
         scores = _model_scores(Runner(model, runtime), corpus, list(chosen.values()), method, both_strands)
         table["score"] = pd.Series(scores, list(chosen))
-        if profile is not None:
-            parts = pd.Series({row: _profile_score(profile, corpus[0], x) for row, x in chosen.items()})
-            table = table.assign(model_score=table["score"], profile_score=parts)
-            table["score"] += (profile_weight * (table["profile_score"] - table["score"])).fillna(0)
+        if family is not None:
+            table = _blended(table, chosen, family, corpus, profile_weight)
         table["method"] = pd.Series(
             {row: method_for(x, method) + strands.replace(" on", "") for row, x in chosen.items()}
         )
@@ -122,7 +118,7 @@ def score(
         if given is None:
             grid = np.zeros((len(corpus[0]), len(letters)))
             grid[table["position"] + offset - 1, table["substitute"].map(letters.index)] = table["score"]
-            title = f"{read.ids[0]}: {method} by {model.name}" + " and homologues" * (profile is not None)
+            title = f"{read.ids[0]}: {method} by {model.name}" + " and homologues" * (family is not None)
             draw(lambda: substitution_map(grid, letters, tokenizer.decode(corpus[0]), 1 - offset, title))
     return table
 
@@ -184,6 +180,23 @@ def _model_scores(
             other = score_variants(runner, corpus.tokenizer.reverse_complement(reference), mirrored, method)
             scores[rows] = (scores[rows] + other) / 2
     return scores
+
+
+def _blended(
+    table: pd.DataFrame,
+    variants: dict[int, Variant],
+    family: np.ndarray,
+    corpus: Corpus,
+    weight: float | None,
+) -> pd.DataFrame:
+    if weight is None:
+        weight = 0.5 * (len(family) - 1) / (len(family) - 1 + _FEW_HOMOLOGUES)
+        log.info("The profile gets %.0f%% of the score.", 100 * weight)
+    profile, own = log_profile(family, corpus.tokenizer), table["score"]
+    theirs = pd.Series({row: _profile_score(profile, corpus[0], one) for row, one in variants.items()})
+    return table.assign(
+        score=own + (weight * (theirs - own)).fillna(0), model_score=own, profile_score=theirs
+    )
 
 
 def _profile_score(profile: np.ndarray, wild_type: np.ndarray, variant: Variant) -> float:

@@ -47,8 +47,9 @@ def score(
         Option(metavar="FILE", help="An alignment or unaligned sequences, whose profile is blended in."),
     ] = None,
     profile_weight: Annotated[
-        float, Option(help="The profile's share of the score.")
-    ] = options.PROFILE_WEIGHT,
+        float | None,
+        Option(help="The profile's share of the score. By default a half, or less with few homologues."),
+    ] = None,
     offset: Annotated[int, Option(help="Added to the variants' positions to give those in WILDTYPE.")] = 0,
     both_strands: Annotated[
         bool, Option("--both-strands", help="Average over both strands, as for a VCF file.")

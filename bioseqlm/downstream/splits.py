@@ -69,10 +69,10 @@ def complete_split(
         names, origin = np.array(given, SPLITS.dtype), "table"
         if "valid" not in given:
             rows = np.flatnonzero(names == "train")
-            train, test = corpus.select(rows), np.flatnonzero(names == "test")
-            identity = options.identity or _identity_apart(corpus, train, test, options)
+            pool, test = corpus.select(rows), np.flatnonzero(names == "test")
+            identity = options.identity or _identity_apart(corpus, pool, test, options)
             drawn, how = draw_validation(
-                train, None if classes is None else classes[rows], identity, source, rng
+                pool, None if classes is None else classes[rows], identity, source, rng
             )
             names[rows], origin = SPLITS[drawn], f"table, with validation rows drawn {how}"
     train, valid, test = (np.flatnonzero(names == name) for name in SPLITS)

@@ -46,7 +46,7 @@ def read_family(path: str, wild_type: Corpus, reading: ReadingOptions) -> np.nda
     how = "aligned here" if columns is None else "as aligned in the file"
     log.log(
         logging.INFO if covered > 0.8 else logging.WARNING,
-        "%s: %s, %s, cover %.0f%% of the wild type.",
+        "%s: %s, %s, for %.0f%% of the wild type.",
         path,
         counted(len(rows), "distinct homologue"),
         how,
