@@ -47,6 +47,7 @@ def _brief_heads():
     with pytest.MonkeyPatch.context() as patch:
         for design in (designs.MLP, designs.STATES_MLP, designs.ATTENTION, designs.RNN):
             patch.setitem(vars(design), "epochs", 5)
+        patch.setattr("bioseqlm.downstream.head_fitting._FEWEST_STEPS", 50)
         yield
 
 

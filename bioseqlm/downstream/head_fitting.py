@@ -26,7 +26,8 @@ MOST_VALUES = 2**27  # of features held in memory: 512 MB
 MOST_LINEAR_RESIDUES = 130_000  # more hardly change a linear head
 _SMALLER_SAMPLES = (16, 4)  # for a linear head's learning curve, as divisors of the rows
 _LEAST_LINEAR_SECONDS = 15
-_ENOUGH_RESIDUES = 500_000
+_MOST_RESIDUE_EPOCHS = 4
+_FEWEST_STEPS = 200
 _CROP = 512  # residues of one example, where each has its own target
 
 
@@ -98,14 +99,15 @@ def fit_network(bench: Workbench, examples: Examples, design: Design, seconds: f
     head.standardise(np.concatenate(rows[: np.searchsorted(offsets, MOST_VALUES // 8 // inputs) + 1]))
     # Enough targets for a steady gradient, and enough steps in a pass over a small table.
     wanted = 2048 if train.per_residue else np.clip(32 * offsets[-1] // len(train), 64, 4096)
-    # A pass over residues has many steps, so few passes do.
-    enough = max(4, _ENOUGH_RESIDUES // train.residues)
+    batch_tokens = int(max(1, min(wanted, offsets[-1] // 8)))
+    # A pass over residues has many steps, so few passes do; over a small table, it has few.
+    epochs = min(design.epochs, _MOST_RESIDUE_EPOCHS) if train.per_residue else design.epochs
     config = TrainingConfig(
-        batch_tokens=int(max(1, min(wanted, offsets[-1] // 8))),
+        batch_tokens=batch_tokens,
         learning_rate=design.learning_rate,
         optimizer=design.optimizer,
         weight_decay=0.1,
-        max_epochs=min(design.epochs, enough) if train.per_residue else design.epochs,
+        max_epochs=max(epochs, math.ceil(_FEWEST_STEPS * batch_tokens / offsets[-1])),
         max_minutes=seconds / 60,
     )
     started = time.monotonic()

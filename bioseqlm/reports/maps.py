@@ -59,7 +59,9 @@ def contact_maps(maps: Sequence[tuple[str, int, np.ndarray]]) -> Figure:
 
 def attention_maps(maps: Mapping[str, np.ndarray], queries: str, keys: str, title: str) -> Figure:
     """Each map has the start and end tokens around its residues, and a colour scale of its own."""
-    figure, grid = _grid(len(maps), 5 if len(maps) > 4 else 4, 3.0 if len(maps) > 4 else 4.6)
+    figure, grid = _grid(
+        len(maps), 5 if len(maps) > 9 else math.ceil(len(maps) ** 0.5), 3.0 if len(maps) > 4 else 4.6
+    )
     for axes, (name, weights) in zip(grid, maps.items(), strict=True):
         extent = -0.5, len(keys) + 1.5, len(queries) + 1.5, -0.5
         # Many heads rest on the start token, which would leave all else pale.

@@ -118,10 +118,14 @@ def training_curves(curves: Mapping[str, list[dict[str, float]]]) -> Figure:
 
 def size_curves(metrics: Metrics, curves: Mapping[str, list[dict[str, float]]]) -> Figure:
     figure, axes = _figure(5, 3)
-    for name, curve in curves.items():
+    for marker, (name, curve) in zip("osD", curves.items(), strict=False):
         colour = COLOURS["language_model_alone" if name in metrics["methods"] else "baselines_alone"]
         axes.plot(
-            [x["share"] for x in curve], [x["validation"] for x in curve], "o-", color=colour, label=name
+            [x["share"] for x in curve],
+            [x["validation"] for x in curve],
+            f"{marker}-",
+            color=colour,
+            label=name,
         )
     axes.set(
         xlabel="share of the training labels", ylabel=f"validation {METRIC_NAMES[metrics['main_metric']]}"
