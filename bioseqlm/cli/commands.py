@@ -63,7 +63,7 @@ def demo(
 )
 def pretrain(
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="FASTA files or tables, plain or compressed.")
+        list[Path], Argument(metavar="FILE...", help="Sequence files or tables, plain or compressed.")
     ],
     output: shared.OutputFolder,
     config: Annotated[

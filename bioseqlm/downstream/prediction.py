@@ -31,7 +31,7 @@ def predict(
     sequence_column: str | None = None,
     id_column: str | None = None,
 ) -> pd.DataFrame:
-    """Apply the folder that `finetune` wrote to a FASTA file, a table or a list of strings.
+    """Apply the folder that `finetune` wrote to a sequence file, a table or a list of strings.
 
     Args:
         with_identity: Add `training_identity`: each sequence's identity to its nearest training sequence.

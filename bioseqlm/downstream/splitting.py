@@ -34,7 +34,7 @@ def split(
     Variants of one sequence are split by the position or the number of their mutations.
 
     Args:
-        sequences: A list of strings, or the path of a FASTA file or table.
+        sequences: A list of strings, or the path of a sequence file or table.
         output: A CSV or TSV file to save the result in.
         identity: From which sequences are relatives: by default 0.3 for proteins and 0.8 for nucleotides.
             With 1, the split is random, and only copies stay together.

@@ -46,7 +46,7 @@ def embed(
 
     Args:
         model: A loaded model, or anything that `load` takes. It is not changed or moved.
-        sequences: A list of strings, or the path of a FASTA file or table.
+        sequences: A list of strings, or the path of a sequence file or table.
         pool: "none" for a row per residue; "mean" or "max" for a row per sequence.
         layers: From 0 (the input embedding) to the model's depth; -1, the last, is the default.
         precision: "fp32", "bf16", or "auto" for fp32 on a CPU and bf16 on a GPU.
@@ -87,7 +87,7 @@ def embed_file(
     shard: str | None = None,
     force: bool = False,
 ) -> Path:
-    """Embed a FASTA file or table into the HDF5 file `output`, which `open_embeddings` reads.
+    """Embed a sequence file or table into the HDF5 file `output`, which `open_embeddings` reads.
 
     The results are streamed, so memory does not grow with them, and a call that was cut off carries on
     when it is repeated. `sequence_column` and `id_column`

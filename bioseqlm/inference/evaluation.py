@@ -32,7 +32,7 @@ def evaluate(
     alphabet: Alphabet | None = None,
     sequence_column: str | None = None,
 ) -> dict[str, Any]:
-    """Measure how well a model predicts `sequences`: a FASTA file, a table or a list of strings.
+    """Measure how well a model predicts `sequences`: a sequence file, a table or a list of strings.
 
     A causal model predicts every residue, and the others a fixed, hidden 15%. Unknown residues
     are not scored.

@@ -86,7 +86,7 @@ def labelled_fasta_table(records: Iterable[Record], source: str) -> Table:
     names = list(dict.fromkeys(chain.from_iterable(rows)))
     if len(names) == 2:
         raise BioseqlmError(
-            f"{source} is a FASTA file without labels. Give a table with a sequence and a label column, or "
+            f"{source} has sequences without labels. Give a table with a sequence and a label column, or "
             "headers such as '>Seq1 TARGET=Nucleus SET=train'."
         )
     cells = ([row.get(name, "") for name in names] for row in rows)

@@ -61,7 +61,7 @@ def pretrain(
     sequence_column: str | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
-    """Train a model on FASTA files or tables, and save it in the folder `output`.
+    """Train a model on sequence files or tables, and save it in the folder `output`.
 
     If the run is stopped or killed, the same call carries on from its last checkpoint.
 
