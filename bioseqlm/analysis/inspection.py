@@ -10,13 +10,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from bioseqlm.errors import BioseqlmError, check_choice, shortened
+from bioseqlm.errors import check_choice
 from bioseqlm.formats import PREDICTOR_FORMAT
 from bioseqlm.inference.embedding_file import open_embeddings
 from bioseqlm.options import Alphabet, StrPath
 from bioseqlm.sequences.alphabets import LETTERS, guess_alphabet
-from bioseqlm.sequences.cleaning import clean
 from bioseqlm.sequences.corpus import byte_counts, content_hash
+from bioseqlm.sequences.encoding import clean_record
 from bioseqlm.sequences.reading import ReadingOptions, read_records
 from bioseqlm.settings import read_json
 
@@ -52,10 +52,7 @@ def _sequences(name: str, reading: ReadingOptions) -> dict[str, Any]:
 
     def lengths() -> Iterator[int]:
         for record in read_records(name, reading, None):
-            try:
-                letters, gaps, final_stops = clean(record.sequence)
-            except BioseqlmError as error:
-                raise BioseqlmError(f"{name}, {record.place} ({shortened(record.id)!r}): {error}") from None
+            letters, gaps, final_stops = clean_record(record, name)
             for what, count in zip(removed, (gaps, final_stops, not letters), strict=True):
                 removed[what] += count
             if letters:

@@ -1,6 +1,7 @@
 """Scores the members and their blends on rows that none of them has seen, for metrics.json."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,7 @@ class Assessment:
         if not self._task.classes:
             lower, upper = self._predictor.bounds(self._final)
             return {"coverage": float(((lower <= targets) & (targets <= upper))[~np.isnan(targets)].mean())}
-        bins = self._calibration()
+        bins = self._calibration
         gaps = [abs(one["stated"] - one["observed"]) for one in bins]
         scores = {"calibration_error": float(np.average(gaps, weights=[one["count"] for one in bins]))}
         if len(self._task.classes) == 2:
@@ -120,6 +121,7 @@ class Assessment:
             scores |= {"auroc": float(np.mean(areas))} if areas else {}
         return scores
 
+    @cached_property
     def _calibration(self) -> list[dict[str, float]]:
         """With two classes, of the second's probability; with more, of the predicted one's."""
         known = ~np.isnan(self._scored.targets)
@@ -149,7 +151,7 @@ class Assessment:
         cells = self._scored.targets[known].clip(max=width) * width + task.predictions(self._final)[known]
         confusion = np.bincount(cells.astype(int), minlength=(width + 1) * width).reshape(-1, width)
         confusion = confusion if confusion[-1].any() else confusion[:-1]
-        return details | {"confusion": confusion.tolist(), "calibration": self._calibration()}
+        return details | {"confusion": confusion.tolist(), "calibration": self._calibration}
 
     def _by_identity(self, blends: Mapping[str, Blend]) -> list[dict[str, Any]]:
         scored, training = self._scored, self._bench.training
@@ -166,9 +168,10 @@ class Assessment:
             rows = np.repeat(bins == number, np.diff(scored.row_offsets))
             scorer, group = Scorer(self._task, part, self._bench.seed), dict[str, Any]()
             for blend, values in outputs.items():
-                is_defined = not np.isnan(scorer.by_target(values[rows])[self._metric]).all()
+                own = values[rows]
+                is_defined = not np.isnan(scorer.by_target(own)[self._metric]).all()
                 if is_defined and scorer.units >= FEWEST_UNITS:
-                    limits = interval(scorer.resampled(values[rows])[self._metric])
-                    group[blend] = {"score": scorer.scores(values[rows])[self._metric], "interval": limits}
+                    limits = interval(scorer.resampled(own)[self._metric])
+                    group[blend] = {"score": scorer.scores(own)[self._metric], "interval": limits}
             groups.append({"identity": name, "sequences": len(chosen), **group})
         return groups

@@ -12,7 +12,7 @@ from bioseqlm.errors import BioseqlmError, check_choice, counted, first_few, sho
 from bioseqlm.options import Alphabet
 from bioseqlm.progress import progress_bar
 from bioseqlm.sequences.alphabets import LETTERS, NAMES, guess_alphabet
-from bioseqlm.sequences.cleaning import clean
+from bioseqlm.sequences.cleaning import Cleaned, clean
 from bioseqlm.sequences.corpus import Corpus, byte_counts, chunks, spool
 from bioseqlm.sequences.records import Record
 from bioseqlm.sequences.tokenizer import Tokenizer
@@ -70,12 +70,7 @@ def encode_corpus(
     def cleaned_sequences() -> Iterator[bytes]:
         with progress_bar(f"Reading {source}", None) as bar:
             for index, record in enumerate(records):
-                try:
-                    letters, gaps, final_stops = clean(record.sequence)
-                except BioseqlmError as error:
-                    raise BioseqlmError(
-                        f"{source}, {record.place} ({shortened(record.id)!r}): {error}"
-                    ) from None
+                letters, gaps, final_stops = clean_record(record, source)
                 if gaps or final_stops:
                     removed.update({"gap": gaps, "final stop": final_stops})
                 if len(letters) < 20 and _PLACEHOLDER.fullmatch(record.sequence):
@@ -102,6 +97,13 @@ def encode_corpus(
             "%s: skipped %s: %s.", source, counted(len(empty), "empty record"), first_few([*empty.values()])
         )
     return Corpus(tokenizer, flat, offsets), empty
+
+
+def clean_record(record: Record, source: str) -> Cleaned:
+    try:
+        return clean(record.sequence)
+    except BioseqlmError as error:
+        raise BioseqlmError(f"{source}, {record.place} ({shortened(record.id)!r}): {error}") from None
 
 
 def _choose_tokenizer(found: Alphabet | None, tokenizer: Tokenizer | None, source: str) -> Tokenizer:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bioseqlm.downstream.loss import constant_outputs
-from bioseqlm.downstream.members.member import Rows
+from bioseqlm.downstream.members.member import RESIDUES_AT_ONCE, Rows
 from bioseqlm.downstream.tasks import Labelled, Task
 from bioseqlm.downstream.views import Views
 from bioseqlm.progress import progress_bar
@@ -38,7 +38,7 @@ class TrainingSet:
         """Of each query to its nearest training sequence; for a long one, that of its closest stretch."""
         views, of_views = Views(queries, self.task), []
         with progress_bar("Aligning to the training set", len(views.corpus.tokens)) as bar:
-            for part in views.corpus.parts(32_768):
+            for part in views.corpus.parts(RESIDUES_AT_ONCE):
                 of_views += [match.identity for match in self.nearest(part)]
                 bar.update(len(part.tokens))
         identities = np.zeros(len(queries))
